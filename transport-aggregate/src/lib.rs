@@ -1,0 +1,1 @@
+//! Aggregation of small remote updates for transport.

@@ -1,0 +1,1 @@
+//! How the ranks of a transport job start and find each other.

@@ -1,0 +1,1 @@
+//! The transport command: run, info, conform, bench and tune.

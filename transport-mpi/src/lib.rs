@@ -1,0 +1,1 @@
+//! The MPI backend of transport.

@@ -1,0 +1,1 @@
+//! A simulated network for transport, with virtual time and a seed.

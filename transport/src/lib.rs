@@ -1,0 +1,1 @@
+//! One-sided communication over shared memory, MPI, libfabric and UCX.
