@@ -43,6 +43,8 @@ pub struct Startup {
     pub nodes: Arc<[usize]>,
     /// How many ranks share this machine's cores, whatever `TRANSPORT_NODES` pretends.
     pub ranks_on_machine: usize,
+    /// Whether every rank can reach every other over the loopback interface.
+    pub loopback: bool,
     /// The settings of this world.
     pub settings: Settings,
     /// For exchanging addresses at the start, and for meeting at the end.
@@ -67,9 +69,10 @@ impl Startup {
             *numbers.entry(host).or_insert(next)
         };
         let mut startup = Self::new(bootstrap, hosts.iter().map(number).collect(), settings);
-        let prefix = format!("{machine}\n");
-        startup.ranks_on_machine =
-            hosts.iter().filter(|h| h.starts_with(prefix.as_bytes())).count();
+        let sharing =
+            |prefix: String| hosts.iter().filter(|h| h.starts_with(prefix.as_bytes())).count();
+        startup.ranks_on_machine = sharing(format!("{machine}\n"));
+        startup.loopback = sharing(format!("{machine}\n{view}\n")) == size;
         Ok(startup)
     }
 
@@ -77,7 +80,8 @@ impl Startup {
     pub fn new(bootstrap: Arc<dyn Bootstrap>, nodes: Arc<[usize]>, settings: Settings) -> Self {
         let rank = bootstrap.rank();
         let ranks_on_machine = nodes.iter().filter(|&node| Some(node) == nodes.get(rank)).count();
-        Self { rank, nodes, ranks_on_machine, settings, bootstrap }
+        let loopback = ranks_on_machine == nodes.len();
+        Self { rank, nodes, ranks_on_machine, loopback, settings, bootstrap }
     }
 
     /// How many ranks the job has.
