@@ -34,7 +34,7 @@ int main(int argc, char **argv) {
     struct flag *flags = share(2 * sizeof *flags);
     struct peer_pair pair = peer_fork();
     char *local = peer_alloc(bytes);
-    bool put = strncmp(args.bench, "put-", 4) == 0, get = strncmp(args.bench, "get-", 4) == 0;
+    bool put = peer_puts(args), get = peer_gets(args);
     if (put && pair.rank == 0) peer_fill(local, bytes);
     if (get && pair.rank == 1) peer_fill(remote, bytes);
     peer_agree(pair, true, NULL);

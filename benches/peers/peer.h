@@ -63,6 +63,9 @@ static inline bool peer_is(struct peer_args args, const char *bench) {
     return strcmp(args.bench, bench) == 0;
 }
 
+static inline bool peer_puts(struct peer_args args) { return strncmp(args.bench, "put-", 4) == 0; }
+static inline bool peer_gets(struct peer_args args) { return strncmp(args.bench, "get-", 4) == 0; }
+
 /* Gives each rank one of the allowed cores, if there are enough. */
 static inline void peer_pin(int rank, int ranks) {
     cpu_set_t allowed, mine;
@@ -135,7 +138,7 @@ static inline size_t peer_runs(size_t steps) {
     means_[batches_ / 2];                                                                      \
 })
 
-/* GB/s, from windows of `transfer` (a statement) that each end with `complete` (an expression). */
+/* GB/s, from windows of the statement `transfer` that each end with `complete`. */
 #define PEER_BANDWIDTH(args, transfer, complete) __extension__({                               \
     size_t windows_ = (args).iterations < PEER_WINDOW ? 1 : (args).iterations / PEER_WINDOW;   \
     (double)(PEER_WINDOW * (args).bytes) / PEER_TIME(windows_,                                 \
