@@ -1,0 +1,148 @@
+//! What UCX reveals about itself, and the promises that follow.
+
+use transport_core::{
+    Result, Scalar,
+    backend::{AtomicCost, Capabilities, Scope, Site},
+};
+
+use crate::{atomic, library::Library, messages::MAX_MESSAGE};
+
+/// UCX's transports that stay within a node. Those of them that have atomics use the CPU's.
+const WITHIN_NODE: [&str; 6] = ["self", "sysv", "posix", "xpmem", "cma", "knem"];
+
+/// The largest single transfer, which keeps clear of the 32-bit lengths inside UCX's transports.
+const MAX_TRANSFER: usize = 1 << 30;
+
+/// Which atomics a worker chose. A job goes by the greatest among its ranks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Atomics {
+    /// The CPU's: the caller's on shared memory, else the target's inside its progress.
+    Cpu,
+    Adapter,
+    Unknown,
+}
+
+impl Atomics {
+    pub(crate) const ALL: [Self; 3] = [Self::Cpu, Self::Adapter, Self::Unknown];
+}
+
+#[derive(Debug)]
+pub(crate) struct Traits {
+    version: String,
+    /// Transports with their devices.
+    resources: Vec<(String, String)>,
+    any_thread: bool,
+    pub(crate) atomics: Atomics,
+    /// Whether peers on a node can map each other's allocated memory.
+    pub(crate) mapped: bool,
+}
+
+impl Traits {
+    pub(crate) fn of(library: &Library) -> Result<Self> {
+        Ok(Self::parse(library.version(), &library.report()?, library.any_thread()?))
+    }
+
+    fn parse(version: String, report: &str, any_thread: bool) -> Self {
+        let lines = || report.lines().map(|line| line.trim_start_matches(['#', ' ']));
+        let resources = lines()
+            .filter(|line| line.starts_with("resource "))
+            .filter_map(|line| line.split_whitespace().last()?.split_once('/'))
+            .map(|(transport, device)| (transport.to_owned(), device.to_owned()))
+            .collect();
+        // A list such as "0:self/memory, 2:rc_mlx5/mlx5_0:1". With none, UCX emulates them.
+        let on_cpu = |entry: &str| entry.split([':', '/']).nth(1).is_some_and(within_node);
+        let atomics = match lines().find_map(|line| line.strip_prefix("atomics:")) {
+            Some(list) if list.split_whitespace().all(on_cpu) => Atomics::Cpu,
+            Some(_) => Atomics::Adapter,
+            None => Atomics::Unknown,
+        };
+        Self { version, resources, any_thread, atomics, mapped: false }
+    }
+
+    pub(crate) fn has_network(&self) -> bool {
+        self.resources.iter().any(|(transport, _)| !within_node(transport))
+    }
+
+    pub(crate) fn capabilities(&self, scope: Scope) -> Capabilities {
+        let all = scope.same_node || !self.has_network();
+        let usable = || self.resources.iter().filter(|(name, _)| all || !within_node(name));
+        let mut caps = Capabilities::new("ucx");
+        caps.library = format!("UCX {}", self.version);
+        caps.provider = distinct(usable().map(|(transport, _)| transport));
+        caps.device = distinct(usable().map(|(_, device)| device));
+        caps.any_thread = self.any_thread;
+        caps.max_message = MAX_MESSAGE;
+        caps.max_transfer = MAX_TRANSFER;
+        caps.mapped = self.mapped && scope.same_node && !scope.attached;
+        // Even an adapter needs the target's help to connect on first use, and UCX does not say
+        // when it emulates an operation with messages.
+        caps.passive_progress = caps.mapped && self.atomics == Atomics::Cpu;
+        let cost = match self.atomics {
+            Atomics::Cpu if caps.mapped => AtomicCost::new(Site::Cpu, true),
+            Atomics::Cpu => AtomicCost::new(Site::Software, true),
+            Atomics::Adapter => AtomicCost::new(Site::Adapter, false),
+            Atomics::Unknown => AtomicCost::new(Site::Unknown, false),
+        };
+        for &scalar in Scalar::ALL {
+            caps.set_atomics(scalar, atomic::supported(scalar), cost);
+        }
+        caps
+    }
+}
+
+fn within_node(transport: &str) -> bool {
+    WITHIN_NODE.contains(&transport)
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let names: std::collections::BTreeSet<_> = names.map(String::as_str).collect();
+    Vec::from_iter(names).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use transport_core::AtomicOp;
+
+    use super::*;
+
+    const RESOURCES: &str = "\
+        #      resource 0  :  md 0  dev 0  flags -- self/memory\n\
+        #      resource 1  :  md 1  dev 0  flags -- posix/memory\n\
+        #      resource 2  :  md 2  dev 1  flags -- rc_mlx5/mlx5_0:1\n";
+
+    fn traits(atomics: &str) -> Traits {
+        let parsed = Traits::parse("1.13.1".into(), &format!("{RESOURCES}{atomics}"), true);
+        Traits { mapped: true, ..parsed }
+    }
+
+    fn add(traits: &Traits, scope: Scope) -> AtomicCost {
+        traits.capabilities(scope).atomic(Scalar::U64, AtomicOp::Add)
+    }
+
+    #[test]
+    fn adapter_atomics_are_not_coherent_even_on_this_node() {
+        let traits = traits("#   atomics: 2:rc_mlx5/mlx5_0:1\n");
+        let near = Scope::new(true, false);
+        assert_eq!(add(&traits, near), AtomicCost::new(Site::Adapter, false));
+        assert!(!traits.capabilities(near).passive_progress);
+        let far = traits.capabilities(Scope::default());
+        assert_eq!((&*far.provider, &*far.device), ("rc_mlx5", "mlx5_0:1"));
+    }
+
+    #[test]
+    fn cpu_atomics_need_the_target_unless_mapped() {
+        for line in ["#   atomics: 0:self/memory, 1:posix/memory\n", "#   atomics: \n"] {
+            let traits = traits(line);
+            assert_eq!(add(&traits, Scope::new(true, false)), AtomicCost::new(Site::Cpu, true));
+            for scope in [Scope::new(true, true), Scope::default()] {
+                assert_eq!(add(&traits, scope), AtomicCost::new(Site::Software, true));
+                assert!(!traits.capabilities(scope).passive_progress);
+            }
+        }
+    }
+
+    #[test]
+    fn a_report_that_is_not_understood_promises_nothing() {
+        assert_eq!(add(&traits(""), Scope::default()), AtomicCost::new(Site::Unknown, false));
+    }
+}

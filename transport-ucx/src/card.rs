@@ -1,0 +1,74 @@
+//! What each rank tells the others at the start.
+
+use transport_core::{Error, Result};
+
+use crate::capabilities::Atomics;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Card {
+    pub(crate) watch_peers: bool,
+    pub(crate) atomics: Atomics,
+    /// The worker's address, for peers on this node.
+    pub(crate) address: Vec<u8>,
+    /// The same without shared memory, for all others.
+    pub(crate) network_address: Vec<u8>,
+    /// The key to some allocated memory, for a neighbour to try mapping.
+    pub(crate) sample_key: Vec<u8>,
+}
+
+impl Card {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = vec![self.watch_peers.into(), self.atomics as u8];
+        for field in [&self.address, &self.network_address, &self.sample_key] {
+            bytes.extend((field.len() as u32).to_le_bytes());
+            bytes.extend(field);
+        }
+        bytes
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        Self::parse(bytes)
+            .ok_or_else(|| Error::Protocol("a rank's UCX address is malformed".into()))
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (&[watch @ 0..=1, atomics], mut rest) = bytes.split_first_chunk()? else { return None };
+        let mut field = || {
+            let (len, tail) = rest.split_first_chunk()?;
+            let field;
+            (field, rest) = tail.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+            (!field.is_empty()).then(|| field.to_vec())
+        };
+        let card = Self {
+            watch_peers: watch == 1,
+            atomics: *Atomics::ALL.get(usize::from(atomics))?,
+            address: field()?,
+            network_address: field()?,
+            sample_key: field()?,
+        };
+        rest.is_empty().then_some(card)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_card_is_accepted() {
+        let card = Card {
+            watch_peers: true,
+            atomics: Atomics::Adapter,
+            address: vec![1, 2, 3],
+            network_address: vec![4],
+            sample_key: vec![5, 6],
+        };
+        let bytes = card.encode();
+        assert_eq!(Card::decode(&bytes).unwrap(), card);
+        for len in 0..bytes.len() {
+            assert!(Card::decode(&bytes[..len]).is_err(), "accepted the first {len} bytes");
+        }
+        assert!(Card::decode(&[&bytes[..], &[0]].concat()).is_err());
+        assert!(Card::decode(&[&[1, 9], &bytes[2..]].concat()).is_err());
+    }
+}

@@ -1,0 +1,118 @@
+//! Memory that UCX has registered, and the keys to it.
+
+use std::{
+    ptr::{NonNull, null_mut},
+    slice,
+};
+
+use transport_core::{Error, Result};
+use ucx_sys::*;
+
+use crate::{library::Library, status::check};
+
+/// A registration. Dropping it without [`release`](Self::release) leaks it.
+pub(crate) struct Memory {
+    handle: ucp_mem_h,
+    pub(crate) base: NonNull<u8>,
+    /// The size, if UCX allocated it.
+    allocated: Option<usize>,
+}
+
+impl Memory {
+    /// Memory that UCX chooses, which is shared memory where a transport can use that.
+    pub(crate) fn allocate(library: &Library, bytes: usize) -> Result<Self> {
+        let handle = map(library, null_mut(), bytes, UCP_MEM_MAP_ALLOCATE)?;
+        let mut memory = Self { handle, base: NonNull::dangling(), allocated: Some(bytes) };
+        let field_mask = UCP_MEM_ATTR_FIELD_ADDRESS.into();
+        let mut attr = ucp_mem_attr_t { field_mask, ..Default::default() };
+        // SAFETY: the handle is live.
+        let status = unsafe { library.ucp.ucp_mem_query(handle, &mut attr) };
+        check(library.ucp, "ucp_mem_query", status)?;
+        let base = NonNull::new(attr.address.cast());
+        memory.base = base.ok_or_else(|| Error::library("ucp_mem_query", "it gave no address"))?;
+        Ok(memory)
+    }
+
+    /// Keeps the caller's pointer as the base, because UCX may round the registration down.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay valid until it is released.
+    pub(crate) unsafe fn attach(
+        library: &Library,
+        base: NonNull<u8>,
+        bytes: usize,
+    ) -> Result<Self> {
+        Ok(Self { handle: map(library, base.as_ptr(), bytes, 0)?, base, allocated: None })
+    }
+
+    pub(crate) fn is_allocated(&self) -> bool {
+        self.allocated.is_some()
+    }
+
+    /// UCX may take memory from the heap, and does not say when. Call this before sharing the key.
+    pub(crate) fn zero_if_allocated(&self) {
+        // SAFETY: the allocation has this size, and nobody else knows of it yet.
+        unsafe { self.base.write_bytes(0, self.allocated.unwrap_or(0)) }
+    }
+
+    /// What [`Key::decode`] reads.
+    pub(crate) fn key(&self, library: &Library) -> Result<Vec<u8>> {
+        let (ucp, mut packed, mut len) = (library.ucp, null_mut(), 0);
+        let mut key = (self.base.addr().get() as u64).to_le_bytes().to_vec();
+        // SAFETY: the handles are live, and success leaves `len` bytes at `packed`, to release.
+        unsafe {
+            let status = ucp.ucp_rkey_pack(library.context, self.handle, &mut packed, &mut len);
+            check(ucp, "ucp_rkey_pack", status)?;
+            key.extend(slice::from_raw_parts(packed.cast::<u8>(), len));
+            ucp.ucp_rkey_buffer_release(packed);
+        }
+        Ok(key)
+    }
+
+    pub(crate) fn release(self, library: &Library) -> Result<()> {
+        // SAFETY: the handle is live, and this consumes it.
+        let status = unsafe { library.ucp.ucp_mem_unmap(library.context, self.handle) };
+        check(library.ucp, "ucp_mem_unmap", status)
+    }
+}
+
+fn map(library: &Library, address: *mut u8, length: usize, flags: u32) -> Result<ucp_mem_h> {
+    let fields = UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+        | UCP_MEM_MAP_PARAM_FIELD_LENGTH
+        | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+    let params = ucp_mem_map_params_t {
+        field_mask: fields.into(),
+        address: address.cast(),
+        length,
+        flags,
+        ..Default::default()
+    };
+    let mut handle = null_mut();
+    // SAFETY: the context is live, and the address is null or vouched for by `attach`'s caller.
+    let status = unsafe { library.ucp.ucp_mem_map(library.context, &params, &mut handle) };
+    check(library.ucp, "ucp_mem_map", status).map(|()| handle)
+}
+
+/// The way to one rank's registration.
+pub(crate) struct Key {
+    pub(crate) rank: usize,
+    /// The address of the memory in its owner's process.
+    pub(crate) base: u64,
+    pub(crate) packed: Box<[u8]>,
+    /// Null until first use.
+    pub(crate) unpacked: ucp_rkey_h,
+}
+
+impl Key {
+    /// # Safety
+    ///
+    /// `bytes` must come from [`Memory::key`] on `rank`: UCX does not check what it unpacks.
+    pub(crate) unsafe fn decode(rank: usize, bytes: &[u8]) -> Result<Self> {
+        let Some((base, packed @ [_, ..])) = bytes.split_first_chunk() else {
+            return Err(Error::Protocol(format!("rank {rank} sent a malformed memory key")));
+        };
+        let base = u64::from_le_bytes(*base);
+        Ok(Self { rank, base, packed: packed.into(), unpacked: null_mut() })
+    }
+}

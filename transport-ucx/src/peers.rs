@@ -1,0 +1,160 @@
+//! Endpoints and unpacked keys, each made on first use.
+
+use std::{
+    cell::Cell,
+    ffi::c_void,
+    ptr::{NonNull, null_mut},
+    rc::Rc,
+};
+
+use transport_core::{Result, backend::Startup};
+use ucx_sys::*;
+
+use crate::{card::Card, library::Library, memory::Key, status};
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    all: Vec<Peer>,
+    /// The first endpoint that UCX gave up on, and why. Its callback writes here.
+    broken: Rc<Cell<Option<(ucp_ep_h, ucs_status_t)>>>,
+}
+
+struct Peer {
+    address: Box<[u8]>,
+    local: bool,
+    /// Whether UCX reports this peer's failure. Both ends must agree.
+    watched: bool,
+    endpoint: ucp_ep_h,
+    /// How many unpacked keys belong to the endpoint.
+    keys: usize,
+}
+
+impl Peers {
+    pub(crate) fn introduce(&mut self, startup: &Startup, cards: &[Card], watch: bool) {
+        let peer = |(rank, card): (usize, &Card)| {
+            let local = startup.is_local(rank);
+            let address = if local { &card.address } else { &card.network_address }[..].into();
+            // UCX's transport from a rank to itself has no error handling.
+            let watched = watch && rank != startup.rank;
+            Peer { address, local, watched, endpoint: null_mut(), keys: 0 }
+        };
+        self.all = cards.iter().enumerate().map(peer).collect();
+    }
+
+    pub(crate) fn is_local(&self, rank: usize) -> bool {
+        self.all[rank].local
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&mut self, library: &Library, rank: usize) -> Result<ucp_ep_h> {
+        let endpoint = self.all[rank].endpoint;
+        if endpoint.is_null() { self.connect(library, rank) } else { Ok(endpoint) }
+    }
+
+    #[cold]
+    fn connect(&mut self, library: &Library, rank: usize) -> Result<ucp_ep_h> {
+        let peer = &mut self.all[rank];
+        let mut params = ucp_ep_params_t {
+            field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
+            address: peer.address.as_ptr().cast(),
+            ..Default::default()
+        };
+        if peer.watched {
+            params.field_mask |=
+                u64::from(UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER);
+            params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+            let arg = Rc::as_ptr(&self.broken).cast_mut().cast();
+            params.err_handler = ucp_err_handler_t { cb: Some(on_failure), arg };
+        }
+        let mut endpoint = null_mut();
+        // SAFETY: the address is that of a worker of this job.
+        match unsafe { library.ucp.ucp_ep_create(library.worker, &params, &mut endpoint) } {
+            UCS_OK => peer.endpoint = endpoint,
+            status => return Err(status::failure(library.ucp, "ucp_ep_create", rank, status)),
+        }
+        Ok(endpoint)
+    }
+
+    /// Makes `key` ready for use, and gives the endpoint that it belongs to.
+    #[inline]
+    pub(crate) fn unpack(&mut self, library: &Library, key: &mut Key) -> Result<ucp_ep_h> {
+        let endpoint = self.endpoint(library, key.rank)?;
+        if key.unpacked.is_null() {
+            let (ucp, packed, mut unpacked) = (library.ucp, key.packed.as_ptr(), null_mut());
+            // SAFETY: the endpoint is live, and leads to the rank that packed the key.
+            match unsafe { ucp.ucp_ep_rkey_unpack(endpoint, packed.cast(), &mut unpacked) } {
+                UCS_OK => key.unpacked = unpacked,
+                status => return Err(status::failure(ucp, "ucp_ep_rkey_unpack", key.rank, status)),
+            }
+            self.all[key.rank].keys += 1;
+        }
+        Ok(endpoint)
+    }
+
+    /// The memory of `key` in this process, if UCX can map it. It stays until `forget`.
+    pub(crate) fn map(&mut self, library: &Library, key: &mut Key) -> Result<Option<NonNull<u8>>> {
+        self.unpack(library, key)?;
+        let mut address = null_mut();
+        // SAFETY: the key is unpacked.
+        match unsafe { library.ucp.ucp_rkey_ptr(key.unpacked, key.base, &mut address) } {
+            UCS_OK => Ok(NonNull::new(address.cast())),
+            UCS_ERR_UNREACHABLE | UCS_ERR_UNSUPPORTED => Ok(None),
+            status => Err(status::failure(library.ucp, "ucp_rkey_ptr", key.rank, status)),
+        }
+    }
+
+    /// Undoes [`unpack`](Self::unpack).
+    ///
+    /// # Safety
+    ///
+    /// No operation in flight may use the key, and its mapping must not be used again.
+    pub(crate) unsafe fn forget(&mut self, library: &Library, key: &mut Key) {
+        if !key.unpacked.is_null() {
+            // SAFETY: the caller's promise.
+            unsafe { library.ucp.ucp_rkey_destroy(key.unpacked) };
+            key.unpacked = null_mut();
+            self.all[key.rank].keys -= 1;
+        }
+    }
+
+    /// The first peer that UCX has given up on.
+    #[inline]
+    pub(crate) fn check(&self, library: &Library) -> Result<()> {
+        let Some((endpoint, status)) = self.broken.get() else { return Ok(()) };
+        let rank = self.all.iter().position(|peer| peer.endpoint == endpoint);
+        rank.map_or(Ok(()), |rank| Err(status::lost(library.ucp, rank, status)))
+    }
+
+    /// The ranks whose endpoints can be closed, which keys must not outlive.
+    pub(crate) fn without_keys(&self) -> Vec<usize> {
+        (0..self.all.len()).filter(|&rank| self.all[rank].keys == 0).collect()
+    }
+
+    pub(crate) fn is_watched(&self, rank: usize) -> bool {
+        self.all[rank].watched
+    }
+
+    /// Starts to close the endpoint to `rank`, and gives what UCX returned. A watched one is cut,
+    /// which cancels its operations. UCX allows any other to close only after a flush.
+    pub(crate) fn close(&mut self, library: &Library, rank: usize) -> ucs_status_ptr_t {
+        let peer = &mut self.all[rank];
+        let endpoint = std::mem::replace(&mut peer.endpoint, null_mut());
+        if endpoint.is_null() {
+            return null_mut();
+        }
+        let param = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
+            flags: if peer.watched { UCP_EP_CLOSE_FLAG_FORCE } else { 0 },
+            ..Default::default()
+        };
+        // SAFETY: the endpoint was live, and we have forgotten it.
+        unsafe { library.ucp.ucp_ep_close_nbx(endpoint, &param) }
+    }
+}
+
+unsafe extern "C" fn on_failure(broken: *mut c_void, endpoint: ucp_ep_h, status: ucs_status_t) {
+    // SAFETY: this is `Peers::broken`. UCX calls back only inside calls on the worker, whose owner
+    // also owns the `Peers`.
+    let broken = unsafe { &*broken.cast::<Cell<Option<(ucp_ep_h, ucs_status_t)>>>() };
+    broken.set(broken.get().or(Some((endpoint, status))));
+}

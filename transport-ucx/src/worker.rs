@@ -1,0 +1,216 @@
+//! All that the one lock guards: progress, failure and shutdown.
+
+use std::{
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use transport_core::{
+    Error, Result,
+    backend::{Bootstrap, Ticket, lock},
+};
+
+use crate::{
+    library::Library,
+    memory::Key,
+    messages::{Arrivals, Inbox, MAX_MESSAGE, SEND_SLOTS},
+    peers::Peers,
+    pool::Pool,
+};
+
+/// The largest put or get that goes through a slot's buffer.
+pub(crate) const BOUNCE_BYTES: usize = 1024;
+
+const OPERATION_SLOTS: usize = 256;
+
+/// Where UCX emulates an operation, the target answers it, and queues answers without limit if we
+/// do not read them. So after this many posts without a flush, we read before posting more.
+const POSTS_BETWEEN_READS: usize = 64;
+
+/// Shared memory yields 16 answers a round, so this many rounds outpace the posts.
+const READ_ROUNDS: usize = 8;
+
+/// How long closing an endpoint may wait for a peer that does not help.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq)]
+enum Stage {
+    Running,
+    Finalizing,
+    /// Every rank has stopped communicating.
+    Finalized,
+}
+
+pub(crate) struct Worker {
+    pub(crate) library: Library,
+    pub(crate) peers: Peers,
+    pub(crate) operations: Pool,
+    pub(crate) messages: Pool,
+    pub(crate) inbox: Inbox,
+    pub(crate) unread_posts: usize,
+    failure: Option<Error>,
+    stage: Stage,
+}
+
+// SAFETY: UCX's worker may move between threads, and every pointer and `Rc` in here moves with it.
+unsafe impl Send for Worker {}
+
+impl Worker {
+    /// Drives UCX and collects what has completed. A failure is kept for [`check`](Self::check).
+    #[inline]
+    pub(crate) fn advance(&mut self) -> bool {
+        let mut moved = self.library.progress();
+        if self.must_read() {
+            (1..READ_ROUNDS).take_while(|_| self.library.progress()).for_each(drop);
+            self.unread_posts = 0;
+        }
+        // A lost peer comes first, as it explains whatever else went wrong.
+        let outcomes = [
+            self.peers.check(&self.library).map(|()| false),
+            self.operations.reap(&self.library),
+            self.messages.reap(&self.library),
+            self.inbox.fetch(&self.library).map(|()| false),
+        ];
+        for outcome in outcomes {
+            match outcome {
+                Ok(reaped) => moved |= reaped,
+                Err(error) => self.fail(error),
+            }
+        }
+        moved
+    }
+
+    pub(crate) fn must_read(&self) -> bool {
+        self.unread_posts >= POSTS_BETWEEN_READS
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    /// The first failure, if there has been one.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Whether the memory that `rank` gave `key` for can be mapped.
+    pub(crate) fn can_map(&mut self, rank: usize, key: &[u8]) -> Result<bool> {
+        // SAFETY: the key came from that rank's card, and nothing else uses it or its mapping.
+        unsafe {
+            let mut key = Key::decode(rank, key)?;
+            let mapped = self.peers.map(&self.library, &mut key);
+            self.peers.forget(&self.library, &mut key);
+            Ok(mapped?.is_some())
+        }
+    }
+
+    /// Says whether UCX will leave the caller's memory alone from now on.
+    pub(crate) fn abandon(&mut self, ticket: Ticket) -> bool {
+        let Some(peer) = self.operations.disown(ticket) else { return true };
+        if !self.peers.is_watched(peer) {
+            return false;
+        }
+        // UCX cannot cancel one transfer, but completes them all when their endpoint is cut.
+        let reason = "was disconnected, to cancel a transfer after a failure".into();
+        self.fail(Error::PeerFailed { rank: peer, reason });
+        self.close_endpoints(&[peer]);
+        self.advance_until(|worker| !worker.operations.is_pending(ticket))
+    }
+
+    /// Whatever has not closed in time goes with the worker. The statuses tell only whether the
+    /// peer hung up first, which it is free to do.
+    fn close_endpoints(&mut self, ranks: &[usize]) {
+        let mut closing: Vec<_> =
+            ranks.iter().map(|&r| self.peers.close(&self.library, r)).collect();
+        self.advance_until(|worker| {
+            // SAFETY: each is dropped from the list once collected.
+            closing.retain(|&returned| unsafe { worker.library.collect(returned) }.is_none());
+            closing.is_empty()
+        });
+    }
+
+    fn advance_until(&mut self, mut done: impl FnMut(&Self) -> bool) -> bool {
+        let start = Instant::now();
+        while !done(self) {
+            if start.elapsed() > CLOSE_PATIENCE {
+                return false;
+            }
+            if !self.advance() {
+                std::thread::yield_now();
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.stage == Stage::Finalized {
+            // SAFETY: a window that keeps a key or memory also keeps this worker alive.
+            unsafe { self.library.destroy() };
+        }
+    }
+}
+
+/// The worker, shared by the transport and its windows. UCX is torn down when the last of them
+/// goes, because a window's mappings belong to keys that belong to the worker.
+pub(crate) struct Shared(Mutex<Worker>);
+
+impl Shared {
+    pub(crate) fn new(library: Library) -> Result<Self> {
+        Ok(Self(Mutex::new(Worker {
+            inbox: Inbox::open(&library)?,
+            library,
+            peers: Peers::default(),
+            operations: Pool::new(OPERATION_SLOTS, BOUNCE_BYTES),
+            messages: Pool::new(SEND_SLOTS, MAX_MESSAGE),
+            unread_posts: 0,
+            failure: None,
+            stage: Stage::Running,
+        })))
+    }
+
+    /// The worker in any state.
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Worker> {
+        lock(&self.0)
+    }
+
+    #[inline]
+    pub(crate) fn enter_even_if_failed(&self) -> Result<MutexGuard<'_, Worker>> {
+        let worker = self.lock();
+        if worker.stage != Stage::Running {
+            return Err(Error::Closed("the UCX backend has been finalized".into()));
+        }
+        Ok(worker)
+    }
+
+    /// The worker, if it can still communicate.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<MutexGuard<'_, Worker>> {
+        let worker = self.enter_even_if_failed()?;
+        worker.check().map(|()| worker)
+    }
+
+    /// Meets, closes the endpoints, and meets again. Without the first meeting, a rank that is
+    /// still busy would take our hanging up for a death; without the second, a peer could be left
+    /// closing an endpoint to a worker that is gone.
+    pub(crate) fn finalize(&self, bootstrap: &dyn Bootstrap) -> Result<()> {
+        self.enter_even_if_failed()?.stage = Stage::Finalizing;
+        let mut unwanted = Arrivals::default();
+        let mut serve = || {
+            let mut worker = self.lock();
+            worker.advance();
+            worker.inbox.swap(&mut unwanted);
+            Ok(())
+        };
+        bootstrap.allgather(&[], &mut serve)?;
+        let ranks = self.lock().peers.without_keys();
+        self.lock().close_endpoints(&ranks);
+        bootstrap.allgather(&[], &mut serve)?;
+        self.lock().stage = Stage::Finalized;
+        Ok(())
+    }
+}
