@@ -1,0 +1,109 @@
+//! Joins messages, windows and groups into a [`Transport`].
+
+use std::sync::Arc;
+
+use transport_core::{
+    Error, Result,
+    backend::{
+        Bootstrap, Capabilities, Exposure, Group, Members, Scope, Startup, Transport, Window,
+    },
+};
+
+use crate::{
+    capabilities::{Engine, Version, describe},
+    expose::Windows,
+    ffi::Comm,
+    group::MpiGroup,
+    messages::Messages,
+    session::Shared,
+    teams::{Team, Teams},
+};
+
+pub(crate) struct Backend {
+    teams: Arc<Teams>,
+    messages: Messages,
+    /// `None` if this world makes none.
+    windows: Option<Windows>,
+    allocated: Capabilities,
+    attached: Capabilities,
+}
+
+impl Backend {
+    /// `comm` must be live.
+    pub(crate) unsafe fn start(
+        session: Arc<Shared>,
+        comm: Comm,
+        startup: &Startup,
+    ) -> Result<Self> {
+        let version = Version::get()?;
+        let wanted = version.wants_windows(&startup.settings);
+        let wanted = startup.exchange(wanted.map(|wanted| vec![u8::from(wanted)]))?;
+
+        // SAFETY: the copy lives until `finalize` has closed the messages.
+        let (messages, teams) = unsafe {
+            let comm = session.library.duplicate(comm)?;
+            let messages = Messages::open(&session.library, comm, startup.size());
+            (messages, Teams::new(session, comm, startup.size()))
+        };
+        let failure = messages.as_ref().err().or(teams.as_ref().err());
+        startup.exchange(failure.cloned().map_or(Ok(Vec::new()), Err::<_, Error>))?;
+        let (messages, teams) = (messages?, Arc::new(teams?));
+
+        let mut windows = None;
+        let mut engines = [None::<Engine>; 2];
+        if wanted.iter().all(|answer| answer == &[1]) {
+            engines = windows.insert(Windows::new(Arc::clone(&teams), startup)?).engines()?;
+        }
+        let [allocated, attached] = engines.map(|engine| {
+            let mut capabilities =
+                describe(&version, engine, startup.ranks_on_machine == startup.size());
+            capabilities.any_thread = teams.library().only_thread.is_none();
+            capabilities
+        });
+        tracing::debug!(library = allocated.library, ?engines, "started the MPI backend");
+        Ok(Self { teams, messages, windows, allocated, attached })
+    }
+}
+
+// SAFETY: messages come only from the ranks of our private communicator.
+unsafe impl Transport for Backend {
+    fn capabilities(&self, scope: Scope) -> Capabilities {
+        if scope.attached { &self.attached } else { &self.allocated }.clone()
+    }
+
+    fn send(&self, peer: usize, parts: &[&[u8]]) -> Result<bool> {
+        self.messages.send(self.teams.library(), peer, parts)
+    }
+
+    fn sending(&self, peer: usize) -> bool {
+        self.messages.sending(peer)
+    }
+
+    fn progress(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
+        self.messages.progress(self.teams.library(), deliver)
+    }
+
+    unsafe fn expose(&self, exposure: &Exposure<'_>) -> Result<Option<Box<dyn Window>>> {
+        let Some(windows) = &self.windows else { return Ok(None) };
+        // SAFETY: the caller vouches for attached memory.
+        let window =
+            unsafe { windows.expose(exposure.members.into(), exposure.bytes, exposure.storage) }?;
+        Ok(window.map(|window| Box::new(window) as _))
+    }
+
+    fn group(&self, members: Members<'_>) -> Result<Option<Box<dyn Group>>> {
+        let group = MpiGroup::create(&self.teams, &Team::from(members))?;
+        Ok(group.map(|group| Box::new(group) as _))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        self.messages.close(self.teams.library())?;
+        self.teams.close()?;
+        self.teams.session.lease.end(true);
+        Ok(())
+    }
+
+    fn abort(&self, status: i32) {
+        self.teams.session.abort(status);
+    }
+}

@@ -1,0 +1,207 @@
+//! Making a window on every member of a team, or on none.
+
+use std::{
+    ffi::{c_int, c_void},
+    ptr::{self, NonNull},
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use transport_core::{
+    Error, Result,
+    backend::{Startup, Storage, Window},
+};
+
+use crate::{
+    FLAVOR, Flavor,
+    buffer::Buffer,
+    capabilities::{Engine, Version},
+    ffi::{self, Comm, MPI_Aint, MPI_Win, constant},
+    library::Mpi,
+    teams::{CONTEXTS, Team, Teams, Turn},
+    window::MpiWindow,
+};
+
+/// MPICH 4.0 over UCX misplaces data in a window whose base is not a multiple of 16. So sizes are
+/// rounded up, which aligns the parts of an allocation, and attached bases are rounded down.
+const GRAIN: usize = 64;
+
+/// One of MPI's ways to make a window.
+#[derive(Clone, Copy)]
+enum Way {
+    /// Gets Open MPI's `osc sm`, whatever its other components bid.
+    AllocateShared,
+    Allocate,
+    Create(*mut u8),
+}
+
+/// A window in its passive epoch.
+pub(crate) struct Opened {
+    pub(crate) handle: MPI_Win,
+    pub(crate) engine: Engine,
+    /// The start of the caller's memory.
+    pub(crate) base: NonNull<u8>,
+    /// How far `base` is into the window.
+    pub(crate) skew: u8,
+}
+
+pub(crate) struct Windows {
+    teams: Arc<Teams>,
+    version: Version,
+    startup: Startup,
+}
+
+impl Windows {
+    pub(crate) fn new(teams: Arc<Teams>, startup: &Startup) -> Result<Self> {
+        Ok(Self { teams, version: Version::get()?, startup: startup.clone() })
+    }
+
+    /// What runs the world's allocated and attached windows. Open MPI shows that only by making
+    /// them, and may fail to. Collective.
+    pub(crate) fn engines(&self) -> Result<[Option<Engine>; 2]> {
+        if FLAVOR == Flavor::Mpich {
+            return Ok([Some(Engine::of_window("", &self.version)); 2]);
+        }
+        let (ranks, me) = ((0..self.startup.size()).collect(), self.startup.rank);
+        let (world, memory) = (Team { id: u64::MAX, ranks, me }, Buffer::new(GRAIN));
+        let probe = |storage| -> Result<_> {
+            // SAFETY: the memory is freed only after the window is closed.
+            let window = unsafe { self.expose(world.clone(), GRAIN, storage) }?;
+            window.map(|window| window.close().map(|()| window.engine())).transpose()
+        };
+        let base = NonNull::new(memory.at(0)).expect("a buffer has an address");
+        let (allocated, attached) = (probe(Storage::Allocate)?, probe(Storage::Attach(base))?);
+        // SAFETY: no window is open.
+        unsafe { memory.free() };
+        Ok([allocated, attached])
+    }
+
+    /// Attached memory must be valid until the window is closed.
+    pub(crate) unsafe fn expose(
+        &self,
+        team: Team,
+        bytes: usize,
+        storage: Storage,
+    ) -> Result<Option<MpiWindow>> {
+        let neighbours = team.ranks.iter().filter(|&&rank| self.startup.is_local(rank)).count();
+        let shared = FLAVOR == Flavor::OpenMpi && neighbours == team.ranks.len();
+        let (ways, willing): (&[Way], _) = match storage {
+            Storage::Allocate if shared => {
+                (&[Way::AllocateShared, Way::Allocate], self.fits(bytes, &team))
+            }
+            Storage::Allocate => (&[Way::Allocate], self.fits(bytes, &team)),
+            Storage::Attach(base) => (&[Way::Create(base.as_ptr())], true),
+            _ => return Ok(None),
+        };
+        let Some(turn) = self.teams.turn_to_create(&team, willing)? else { return Ok(None) };
+        let opened = turn.with_communicator(|comm| {
+            // SAFETY: the communicator is live, and the caller vouches for attached memory.
+            let mut tries =
+                ways.iter().map(|&way| unsafe { self.try_way(&turn, comm, way, bytes) });
+            tries.find_map(Result::transpose).transpose()
+        })?;
+        drop(turn);
+        // SAFETY: `sysconf` has no preconditions.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        // Open MPI yields inside its own waits when ranks outnumber cores.
+        let crowded =
+            FLAVOR != Flavor::OpenMpi && self.startup.ranks_on_machine as libc::c_long > cores;
+        Ok(opened.map(|opened| MpiWindow::new(Arc::clone(&self.teams), team, opened, crowded)))
+    }
+
+    /// An allocation that does not fit hangs the other members, or raises SIGBUS later. Both MPIs
+    /// back it with a file in /dev/shm. If each member's size would fit for all, their sum does.
+    fn fits(&self, bytes: usize, team: &Team) -> bool {
+        let sharers = team.ranks.len().min(self.startup.ranks_on_machine) as u128;
+        let needed = (bytes as u128 + (1 << 16)) * sharers;
+        let room =
+            rustix::fs::statvfs("/dev/shm").or_else(|_| rustix::fs::statvfs(std::env::temp_dir()));
+        // Open MPI wants a twentieth to spare.
+        room.is_ok_and(|room| needed + needed / 16 <= room.f_bavail as u128 * room.f_frsize as u128)
+    }
+
+    unsafe fn try_way(
+        &self,
+        turn: &Turn<'_>,
+        comm: Comm,
+        way: Way,
+        bytes: usize,
+    ) -> Result<Option<Opened>> {
+        let library = self.teams.library();
+        // SAFETY: the caller vouches for the communicator and the memory.
+        let made = unsafe { self.open(&library.enter()?, comm, way, bytes) };
+        let made = made.inspect_err(|error| tracing::debug!(%error, "MPI made no window")).ok();
+        // A window that only some members have cannot be freed, since that waits for all.
+        if !turn.all(made.is_some())? {
+            return Ok(None);
+        }
+        let Some((mut opened, unified)) = made else { return Ok(None) };
+        if turn.all(unified)? {
+            CONTEXTS.fetch_add(1, SeqCst);
+            return Ok(Some(opened));
+        }
+        // SAFETY: every member has the window, and frees it in this turn.
+        unsafe { free(&library.enter()?, &mut opened.handle) }?;
+        Ok(None)
+    }
+
+    /// Also says whether the CPU and MPI see one copy of the memory. With two, a rank could not
+    /// store to one part of a region while a peer puts to another.
+    unsafe fn open(
+        &self,
+        mpi: &Mpi<'_>,
+        comm: Comm,
+        way: Way,
+        bytes: usize,
+    ) -> Result<(Opened, bool)> {
+        let (mut handle, info) = (constant!(RSMPI_WIN_NULL), constant!(RSMPI_INFO_NULL));
+        let (mut base, mut skew) = (ptr::null_mut::<u8>(), 0);
+        let (mut model, mut found) = (ptr::null::<c_int>(), 0);
+        let (mut name, mut name_len) = ([0; ffi::MPI_MAX_OBJECT_NAME as usize + 1], 0);
+        let (size, out) =
+            (bytes.next_multiple_of(GRAIN) as MPI_Aint, (&raw mut base).cast::<c_void>());
+        // SAFETY: the bytes before an attached base are in its page, and no operation names them.
+        let unified = unsafe {
+            match way {
+                Way::AllocateShared => {
+                    call!(mpi, MPI_Win_allocate_shared(size, 1, info, *comm, out, &mut handle))?
+                }
+                Way::Allocate => {
+                    call!(mpi, MPI_Win_allocate(size, 1, info, *comm, out, &mut handle))?
+                }
+                Way::Create(memory) => {
+                    (base, skew) = (memory, memory.addr() % GRAIN);
+                    let (start, size) =
+                        (memory.wrapping_sub(skew).cast(), (bytes + skew) as MPI_Aint);
+                    call!(mpi, MPI_Win_create(start, size, 1, info, *comm, &mut handle))?;
+                }
+            }
+            call!(mpi, MPI_Win_set_errhandler(handle, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(mpi, MPI_Win_get_name(handle, name.as_mut_ptr(), &mut name_len))?;
+            let key = ffi::TRANSPORT_MPI_WIN_MODEL;
+            call!(mpi, MPI_Win_get_attr(handle, key, (&raw mut model).cast(), &mut found))?;
+            call!(mpi, MPI_Win_lock_all(ffi::TRANSPORT_MPI_MODE_NOCHECK, handle))?;
+            found != 0 && *model == ffi::TRANSPORT_MPI_WIN_UNIFIED
+        };
+        let base =
+            NonNull::new(base).ok_or_else(|| Error::library("MPI_Win_allocate", "no memory"))?;
+        if !matches!(way, Way::Create(_)) {
+            // SAFETY: MPI allocated these bytes, and no peer uses them before the next vote.
+            unsafe {
+                mpi.idle();
+                base.write_bytes(0, bytes);
+                call!(mpi, MPI_Win_sync(handle))?;
+            }
+        }
+        let engine = Engine::of_window(&ffi::text(&name), &self.version);
+        Ok((Opened { handle, engine, base, skew: skew as u8 }, unified))
+    }
+}
+
+/// Ends the epoch of `window`, which must be live, and frees it. Collective.
+pub(crate) unsafe fn free(mpi: &Mpi<'_>, window: &mut MPI_Win) -> Result<()> {
+    // SAFETY: the caller vouches for the window.
+    unsafe {
+        call!(mpi, MPI_Win_unlock_all(*window))?;
+        call!(mpi, MPI_Win_free(window))
+    }
+}

@@ -1,0 +1,225 @@
+//! One world's hold on MPI, which is also how its ranks find each other.
+
+use std::{ffi::c_int, fmt, mem, slice, sync::Arc, thread, time::Duration};
+
+use transport_core::{
+    Error, Result, Settings,
+    backend::{Bootstrap, Startup, Transport},
+};
+
+use crate::{
+    backend::Backend,
+    buffer::Buffer,
+    ffi::{self, Comm, constant},
+    library::{Guarded, Library, Mpi, wrong_thread},
+    process::{self, Lease},
+    watchdog::Limits,
+};
+
+/// The ranks of an MPI communicator, ready to start a world. Making one is collective.
+///
+/// It talks on private copies of the communicator, so it never sees the host's messages.
+pub struct Session(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) library: Library,
+    pub(crate) lease: Lease,
+    comm: Guarded<Comm>,
+    rank: usize,
+    size: usize,
+}
+
+impl Session {
+    /// Joins `MPI_COMM_WORLD`.
+    ///
+    /// If MPI is not running, this starts it and has it finalized when the process exits, so one
+    /// world can follow another. If the host started it, this is [`adopt`](Self::adopt).
+    pub fn init(settings: &Settings) -> Result<Self> {
+        process::start(Limits::read(settings)?)?;
+        // SAFETY: the world communicator is always live.
+        unsafe { Self::open(settings, || constant!(RSMPI_COMM_WORLD)) }
+    }
+
+    /// Joins the host's communicator, named by its Fortran handle (`MPI_Comm_c2f`). MPI is
+    /// neither started nor finalized, and the host may free the communicator afterwards.
+    ///
+    /// Below `MPI_THREAD_SERIALIZED`, calls from any thread but MPI's main one are errors. Below
+    /// `MPI_THREAD_MULTIPLE`, a progress thread is refused, as it would race with the host.
+    ///
+    /// # Safety
+    ///
+    /// The handle must name a live communicator, or `MPI_COMM_NULL`. The host must not finalize
+    /// MPI before the world has ended, and below `MPI_THREAD_MULTIPLE` must not call MPI while
+    /// another thread is in a call on this world.
+    pub unsafe fn adopt(fortran_comm_handle: i32, settings: &Settings) -> Result<Self> {
+        // SAFETY: `open` calls this under the lock with MPI running; the caller vouches for the rest.
+        unsafe { Self::open(settings, || ffi::RSMPI_Comm_f2c(fortran_comm_handle)) }
+    }
+
+    unsafe fn open(settings: &Settings, comm: impl FnOnce() -> ffi::MPI_Comm) -> Result<Self> {
+        let mut library = Library::new(Limits::read(settings)?)?;
+        if !process::is_running(&library)? {
+            return Err(Error::Invalid("call MPI_Init before adopting a communicator".into()));
+        }
+        let lease = Lease::new();
+        let (mpi, mut inter, mut rank, mut size) = (library.enter()?, 0, 0, 0);
+        let any_thread = check_thread_level(&mpi, settings)?;
+        let host = comm();
+        // SAFETY: zero is a valid value of every MPI's handle, and Open MPI's for an unknown one.
+        if host == constant!(RSMPI_COMM_NULL) || host == unsafe { mem::zeroed() } {
+            return Err(Error::Invalid("cannot adopt a null MPI communicator".into()));
+        }
+        // SAFETY: the caller vouches for the communicator.
+        unsafe {
+            call!(mpi, MPI_Comm_test_inter(host, &mut inter))?;
+            call!(mpi, MPI_Comm_rank(host, &mut rank))?;
+            call!(mpi, MPI_Comm_size(host, &mut size))?;
+        }
+        drop(mpi);
+        if inter != 0 {
+            return Err(Error::Invalid("cannot adopt an MPI intercommunicator".into()));
+        }
+        library.only_thread = (!any_thread).then(|| thread::current().id());
+        // SAFETY: as above.
+        let comm = Guarded::new(unsafe { library.duplicate(Comm(host)) }?);
+        let (rank, size) = (rank as usize, size as usize);
+        tracing::debug!(rank, size, any_thread, "joined an MPI communicator");
+        Ok(Self(Arc::new(Shared { library, lease, comm, rank, size })))
+    }
+
+    /// The channel between the ranks, from which any backend can start.
+    pub fn bootstrap(&self) -> Arc<dyn Bootstrap> {
+        self.0.clone()
+    }
+
+    /// Starts the MPI backend, with a `startup` made from [`bootstrap`](Self::bootstrap).
+    /// Collective.
+    pub fn start(&self, startup: &Startup) -> Result<Box<dyn Transport>> {
+        let Shared { library, comm, rank, size, .. } = &*self.0;
+        if (startup.rank, startup.size()) != (*rank, *size) {
+            return Err(Error::Invalid(format!(
+                "{startup:?} does not match MPI, where this is rank {rank} of {size}"
+            )));
+        }
+        let comm = comm.with(library, |_, comm| Ok(*comm))?;
+        // SAFETY: the communicator is live until the bootstrap is finalized.
+        Ok(Box::new(unsafe { Backend::start(Arc::clone(&self.0), comm, startup) }?))
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Session(rank {} of {})", self.0.rank, self.0.size)
+    }
+}
+
+/// Refuses what MPI's thread level forbids, and says whether any thread may call.
+fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings) -> Result<bool> {
+    let (mut level, mut main) = (0, 0);
+    // SAFETY: any thread may ask these at any level.
+    unsafe {
+        call!(mpi, MPI_Query_thread(&mut level))?;
+        call!(mpi, MPI_Is_thread_main(&mut main))?;
+    }
+    let any_thread = level >= constant!(RSMPI_THREAD_SERIALIZED);
+    if !any_thread && main == 0 {
+        return Err(wrong_thread());
+    }
+    let unattended = level == constant!(RSMPI_THREAD_MULTIPLE) || process::is_ours() && any_thread;
+    if !unattended && settings.text("TRANSPORT_PROGRESS") == Some("thread") {
+        return Err(Error::Invalid(
+            "TRANSPORT_PROGRESS=thread would call MPI while the host does: have MPI_Init_thread \
+             provide MPI_THREAD_MULTIPLE, or drive progress from the host"
+                .into(),
+        ));
+    }
+    Ok(any_thread)
+}
+
+impl Shared {
+    /// Gathers `counts[rank]` bytes from each rank.
+    fn gather(
+        &self,
+        mine: &[u8],
+        counts: &[u32],
+        progress: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<Vec<u8>>> {
+        let total: usize = counts.iter().map(|&count| count as usize).sum();
+        if c_int::try_from(total).is_err() {
+            return Err(Error::Invalid(format!("cannot gather {total} bytes: the limit is 2 GiB")));
+        }
+        let starts = counts.iter().scan(0, |next, count| Some(mem::replace(next, *next + count)));
+        let layout: Vec<u32> = counts.iter().copied().chain(starts).collect();
+        let table: Vec<u8> = layout.iter().flat_map(|number| number.to_ne_bytes()).collect();
+        let (input, table) = (Buffer::copy_of(mine), Buffer::copy_of(&table));
+        let (output, byte) = (Buffer::new(total), constant!(RSMPI_UINT8_T));
+        let mut request = constant!(RSMPI_REQUEST_NULL);
+        // SAFETY: the buffers fit the counts, and are read and freed only once the request is done.
+        unsafe {
+            self.comm.with(&self.library, |mpi, comm| {
+                let (from, len, to) = (input.at(0), mine.len() as c_int, output.at(0));
+                let (counts, starts, request) =
+                    (table.at(0), table.at(4 * self.size), &mut request);
+                call!(
+                    mpi,
+                    MPI_Iallgatherv(from, len, byte, to, counts, starts, byte, **comm, request)
+                )
+            })?;
+            self.library.wait_until("MPI_Iallgatherv", None, || {
+                progress()?;
+                self.library.enter()?.test(&mut request)
+            })?;
+            let part = |(&count, &start): (&u32, &u32)| {
+                slice::from_raw_parts(output.at(start as usize), count as usize).to_vec()
+            };
+            let all = counts.iter().zip(&layout[self.size..]).map(part).collect();
+            [input, table, output].into_iter().for_each(|buffer| buffer.free());
+            Ok(all)
+        }
+    }
+}
+
+impl Bootstrap for Shared {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn allgather(
+        &self,
+        mine: &[u8],
+        progress: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<Vec<u8>>> {
+        let len = u32::try_from(mine.len()).unwrap_or(u32::MAX);
+        let lens = self.gather(&len.to_le_bytes(), &vec![4; self.size], progress)?.concat();
+        let lens: Vec<_> = lens.as_chunks().0.iter().map(|&len| u32::from_le_bytes(len)).collect();
+        self.gather(mine, &lens, progress)
+    }
+
+    fn finalize(&self) -> Result<()> {
+        let mut comm = self.comm.close(&self.library)?;
+        let mpi = self.library.enter()?;
+        // SAFETY: the communicator is ours, and was live until now.
+        unsafe { call!(mpi, MPI_Comm_free(&mut comm.0)) }?;
+        self.lease.end(true);
+        Ok(())
+    }
+
+    fn abort(&self, status: i32) {
+        let Some(mpi) = self.library.try_enter(Duration::from_millis(500)) else { return };
+        let mut ended = 0;
+        // SAFETY: the world communicator is live unless MPI has ended.
+        let aborted = unsafe {
+            call!(mpi, MPI_Finalized(&mut ended)).and_then(|()| match ended {
+                0 => call!(mpi, MPI_Abort(ffi::RSMPI_COMM_WORLD, status)),
+                _ => Ok(()),
+            })
+        };
+        if let Err(error) = aborted {
+            transport_core::backend::warn(error);
+        }
+    }
+}
