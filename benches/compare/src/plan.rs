@@ -1,0 +1,232 @@
+//! What is compared with what, and the target of each row.
+
+use std::iter::once;
+
+use serde::Serialize;
+
+use crate::{
+    job::{Job, Reading},
+    network::{
+        BARE, CROWDED, LIBRARIES, MPI_TCP, Network, OFI_TCP, SHM, SHMEM, UCX_TCP,
+        Work::{self, Graph, Transfer, Updates},
+    },
+    plot::{Curve, Plot},
+};
+
+const MIB: usize = 1 << 20;
+const LATENCIES: [&str; 3] = ["put-latency", "get-latency", "fetch-add"];
+const BANDWIDTHS: [&str; 2] = ["put-bandwidth", "get-bandwidth"];
+const KERNELS: [&str; 2] = ["histogram", "index-gather"];
+const UPDATES: usize = 10_000_000;
+const SIZES: [usize; 9] = [1, 8, 64, 512, 4096, 32 << 10, 256 << 10, MIB, 4 * MIB];
+const BUFFERS: [usize; 7] = [16, 64, 256, 1024, 4096, 16_384, 65_536];
+
+/// A job with its name in a table or legend.
+pub(crate) type Named = (String, Job);
+
+pub(crate) struct Row {
+    pub(crate) table: &'static str,
+    pub(crate) name: String,
+    pub(crate) ours: Job,
+    /// The fastest of these counts.
+    pub(crate) rivals: Vec<Named>,
+    /// What the hardware allows, for scale.
+    pub(crate) limit: Option<Job>,
+    pub(crate) target: Target,
+}
+
+/// At least `ratio` times as fast, or else no more than `slack_ns` slower.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Target {
+    pub(crate) ratio: f64,
+    pub(crate) slack_ns: Option<f64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) rows: Vec<Row>,
+    pub(crate) plots: Vec<Plot>,
+    /// The table that new rows join.
+    table: &'static str,
+}
+
+impl Row {
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
+        once(&self.ours).chain(self.rivals.iter().map(|(_, job)| job)).chain(&self.limit)
+    }
+}
+
+impl Plan {
+    pub(crate) fn full() -> Self {
+        let mut plan = Self::default();
+        plan.shared_memory();
+        plan.libraries();
+        plan.strategies();
+        plan.scaling();
+        plan.size_sweeps();
+        plan
+    }
+
+    pub(crate) fn filtered(mut self, filters: &[String]) -> Self {
+        let keep = |name: &str| filters.is_empty() || filters.iter().any(|f| name.contains(f));
+        self.rows.retain(|row| keep(&row.name));
+        self.plots.retain(|plot| keep(&plot.name));
+        self
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let rows = self.rows.iter().map(|row| &*row.name);
+        rows.chain(self.plots.iter().map(|plot| &*plot.name))
+    }
+
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.rows.iter().flat_map(Row::jobs).chain(self.plots.iter().flat_map(Plot::jobs))
+    }
+
+    fn row(&mut self, name: String, ours: Job, rivals: Vec<Named>, ratio: f64) -> &mut Row {
+        let target = Target { ratio, slack_ns: None };
+        self.rows.push(Row { table: self.table, name, ours, rivals, limit: None, target });
+        self.rows.last_mut().expect("a row was just added")
+    }
+
+    /// Our side on `network` beside the C peers of `rivals`.
+    fn beside(&mut self, network: Network, work: Work, rivals: &[Network], ratio: f64) -> &mut Row {
+        let what = match work {
+            Transfer(bench @ "barrier", _) | Updates(bench, _) | Graph(bench, _) => bench.into(),
+            Transfer(bench, MIB) => format!("{bench}, 1 MiB"),
+            Transfer(bench, bytes) => format!("{bench}, {bytes} B"),
+        };
+        let rivals = rivals.iter().map(|rival| (rival.peer_name.into(), rival.theirs(work)));
+        self.row(format!("{} {what}", network.name), network.ours(work), rivals.collect(), ratio)
+    }
+
+    fn shared_memory(&mut self) {
+        self.table = "Shared memory";
+        // Beating the faster of two peers five times over also beats Open MPI four times over.
+        for work in LATENCIES.map(|bench| Transfer(bench, 8)) {
+            self.beside(SHM, work, &[SHM, SHMEM], 5.0).limit = Some(BARE.theirs(work));
+        }
+        let (together, barrier) = (SHM.collective(), Transfer("barrier", 8));
+        let flags = BARE.collective().theirs(barrier);
+        self.beside(together, barrier, &[together], 1.4).limit = Some(flags);
+        self.beside(together, Transfer("allreduce", 8), &[together], 1.4);
+        self.beside(together, Transfer("allreduce", MIB), &[together], 2.0);
+        for bench in BANDWIDTHS {
+            self.beside(SHM, Transfer(bench, MIB), &[BARE], 0.95);
+        }
+        for bench in KERNELS {
+            self.beside(SHM, Updates(bench, UPDATES), &[SHM], 1.5);
+        }
+        self.beside(CROWDED, barrier, &[CROWDED], 1.0).name += ", 8 ranks on 2 cores";
+        let ours = SHM.ours(Transfer("barrier", 8)).with("--iterations", 1);
+        let theirs = SHM.theirs(Transfer("empty", 1)).reading(Reading::Elapsed);
+        let rivals = vec![("mpirun".into(), theirs)];
+        self.row("shm start and finish".into(), ours.reading(Reading::Elapsed), rivals, 10.0);
+    }
+
+    fn libraries(&mut self) {
+        self.table = "Kernels over TCP";
+        for bench in KERNELS {
+            for network in [MPI_TCP, OFI_TCP, UCX_TCP] {
+                self.beside(network, Updates(bench, UPDATES), &[MPI_TCP], 1.0);
+            }
+        }
+        self.table = "Each backend beside C on its own library";
+        for network in LIBRARIES {
+            for bench in LATENCIES {
+                let row = self.beside(network, Transfer(bench, 8), &[network], 1.0 / 1.05);
+                row.target.slack_ns = Some(15.0);
+            }
+            for bench in BANDWIDTHS {
+                self.beside(network, Transfer(bench, MIB), &[network], 0.95);
+            }
+        }
+    }
+
+    fn strategies(&mut self) {
+        self.table = "The automatic strategy beside the best forced one";
+        // Direct operations over TCP take a round trip each, so they get less work.
+        for (network, place, [updates, direct_updates], [scale, direct_scale]) in
+            [(SHM, "shm", [2_000_000; 2], [14; 2]), (OFI_TCP, "tcp", [1_000_000, 30_000], [13, 10])]
+        {
+            let kernels =
+                KERNELS.map(|b| (b, [Updates(b, updates), Updates(b, direct_updates)], 0));
+            let graphs = [
+                ("transpose", "transpose", 0),
+                ("graph-build-count", "graph-build", 0),
+                ("graph-build-assign", "graph-build", 1),
+                ("bfs", "bfs", 0),
+                ("kcore", "kcore", 0),
+                ("sssp", "sssp", 0),
+            ];
+            let graphs = graphs
+                .map(|(name, b, line)| (name, [Graph(b, scale), Graph(b, direct_scale)], line));
+            for (name, works, line) in kernels.into_iter().chain(graphs) {
+                let [auto, direct] =
+                    works.map(|work| network.ours(work).reading(Reading::Value(line)));
+                self.buffer_sweep(name, place, auto, direct.with("--strategy", "direct"));
+            }
+        }
+        let [buffered, direct] =
+            [("buffered", UPDATES), ("direct", 30_000)].map(|(how, updates)| {
+                OFI_TCP.ours(Updates("histogram", updates)).with("--strategy", how)
+            });
+        self.table = "Buffering";
+        self.row(
+            "histogram buffered over tcp".into(),
+            buffered,
+            vec![("direct".into(), direct)],
+            10.0,
+        );
+    }
+
+    fn buffer_sweep(&mut self, workload: &str, place: &str, auto: Job, direct: Job) {
+        let forced = |items| auto.clone().with("--strategy", "buffered").with("--buffer", items);
+        let points = BUFFERS.map(|items| (items, forced(items)));
+        let rivals = points.iter().map(|(items, job)| (format!("{items} items"), job.clone()));
+        let rivals = rivals.chain([("direct".into(), direct.clone())]).collect();
+        self.row(format!("auto {workload} on {place}"), auto.clone(), rivals, 0.9);
+        let level = |name: &str, job: Job| {
+            let points = [BUFFERS[0], BUFFERS[BUFFERS.len() - 1]].map(|items| (items, job.clone()));
+            Curve { name: name.into(), points: points.into(), colour: None }
+        };
+        let buffered = Curve { name: "buffered".into(), points: points.into(), colour: None };
+        self.plots.push(Plot {
+            name: format!("buffers-{workload}-{place}"),
+            title: format!("{workload} on {place}"),
+            across: "items in a buffer",
+            curves: vec![buffered, level("auto", auto), level("direct", direct)],
+        });
+    }
+
+    fn scaling(&mut self) {
+        self.table = "Ten times the updates";
+        let [few, many] = [3_000_000, 30_000_000].map(|n| SHM.ours(Updates("histogram", n)));
+        for (what, reading) in [("rate", Reading::Value(0)), ("library memory", Reading::Memory)] {
+            let tenth = vec![("a tenth of the updates".into(), few.clone().reading(reading))];
+            let name = format!("scaling of the histogram's {what}");
+            self.row(name, many.clone().reading(reading), tenth, 10.0 / 11.0);
+        }
+    }
+
+    fn size_sweeps(&mut self) {
+        for bench in ["put-latency", "put-bandwidth"] {
+            let curve = |name: String, job: &dyn Fn(Work) -> Job, colour| {
+                let points = SIZES.map(|bytes| (bytes, job(Transfer(bench, bytes)))).into();
+                Curve { name, points, colour }
+            };
+            let ours = |n: Network| curve(format!("transport {}", n.name), &|w| n.ours(w), None);
+            let theirs =
+                |n: Network, colour| curve(format!("C, {}", n.peer_name), &|w| n.theirs(w), colour);
+            let memory = vec![ours(SHM), theirs(SHM, Some(1)), theirs(BARE, Some(2))];
+            let networks = [MPI_TCP, OFI_TCP, UCX_TCP];
+            let peers = networks.iter().enumerate().map(|(colour, &n)| theirs(n, Some(colour)));
+            let tcp = networks.map(ours).into_iter().chain(peers).collect();
+            for (place, curves) in [("shm", memory), ("tcp", tcp)] {
+                let (name, title) =
+                    (format!("sizes-{bench}-{place}"), format!("{bench} on {place}"));
+                self.plots.push(Plot { name, title, across: "bytes", curves });
+            }
+        }
+    }
+}
