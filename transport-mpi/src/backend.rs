@@ -52,7 +52,7 @@ impl Backend {
         let mut windows = None;
         let mut engines = [None::<Engine>; 2];
         if wanted.iter().all(|answer| answer == &[1]) {
-            engines = windows.insert(Windows::new(Arc::clone(&teams), startup)?).engines()?;
+            engines = windows.insert(Windows::new(Arc::clone(&teams), startup)?).probe()?;
         }
         let [allocated, attached] = engines.map(|engine| {
             let mut capabilities =

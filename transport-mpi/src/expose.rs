@@ -48,16 +48,25 @@ pub(crate) struct Windows {
     teams: Arc<Teams>,
     version: Version,
     startup: Startup,
+    /// Teams smaller than this get only shared windows. Open MPI 4's `osc rdma` gives the files of
+    /// disjoint teams on a node the same name, so it is safe only for all of `MPI_COMM_WORLD`.
+    smallest_team: usize,
 }
 
 impl Windows {
     pub(crate) fn new(teams: Arc<Teams>, startup: &Startup) -> Result<Self> {
-        Ok(Self { teams, version: Version::get()?, startup: startup.clone() })
+        let (version, mut size) = (Version::get()?, 0);
+        if version.is_open_mpi_4() {
+            let mpi = teams.library().enter()?;
+            // SAFETY: the world communicator is always live.
+            unsafe { call!(mpi, MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size)) }?;
+        }
+        Ok(Self { teams, version, startup: startup.clone(), smallest_team: size as usize })
     }
 
-    /// What runs the world's allocated and attached windows. Open MPI shows that only by making
-    /// them, and may fail to. Collective.
-    pub(crate) fn engines(&self) -> Result<[Option<Engine>; 2]> {
+    /// Finds what runs the world's allocated and attached windows. Open MPI shows that only by
+    /// making them, and may fail to. Collective.
+    pub(crate) fn probe(&mut self) -> Result<[Option<Engine>; 2]> {
         if FLAVOR == Flavor::Mpich {
             return Ok([Some(Engine::of_window("", &self.version)); 2]);
         }
@@ -72,7 +81,22 @@ impl Windows {
         let (allocated, attached) = (probe(Storage::Allocate)?, probe(Storage::Attach(base))?);
         // SAFETY: no window is open.
         unsafe { memory.free() };
+        if attached.is_some_and(|engine| engine != Engine::Rdma4) {
+            self.smallest_team = 0;
+        }
         Ok([allocated, attached])
+    }
+
+    /// The ways worth trying, in order. They are the same on every member.
+    fn ways(&self, team: &Team, storage: Storage) -> Vec<Way> {
+        let one_node = team.ranks.iter().all(|&rank| self.startup.is_local(rank));
+        let (shared, general) = match storage {
+            Storage::Allocate => (FLAVOR == Flavor::OpenMpi && one_node, Way::Allocate),
+            Storage::Attach(base) => (false, Way::Create(base.as_ptr())),
+            _ => return Vec::new(),
+        };
+        let general = (team.ranks.len() >= self.smallest_team).then_some(general);
+        shared.then_some(Way::AllocateShared).into_iter().chain(general).collect()
     }
 
     /// Attached memory must be valid until the window is closed.
@@ -82,16 +106,11 @@ impl Windows {
         bytes: usize,
         storage: Storage,
     ) -> Result<Option<MpiWindow>> {
-        let neighbours = team.ranks.iter().filter(|&&rank| self.startup.is_local(rank)).count();
-        let shared = FLAVOR == Flavor::OpenMpi && neighbours == team.ranks.len();
-        let (ways, willing): (&[Way], _) = match storage {
-            Storage::Allocate if shared => {
-                (&[Way::AllocateShared, Way::Allocate], self.fits(bytes, &team))
-            }
-            Storage::Allocate => (&[Way::Allocate], self.fits(bytes, &team)),
-            Storage::Attach(base) => (&[Way::Create(base.as_ptr())], true),
-            _ => return Ok(None),
-        };
+        let ways = self.ways(&team, storage);
+        if ways.is_empty() {
+            return Ok(None);
+        }
+        let willing = matches!(storage, Storage::Attach(_)) || self.fits(bytes, &team);
         let Some(turn) = self.teams.turn_to_create(&team, willing)? else { return Ok(None) };
         let opened = turn.with_communicator(|comm| {
             // SAFETY: the communicator is live, and the caller vouches for attached memory.

@@ -26,7 +26,6 @@ mod group;
 mod library;
 mod messages;
 mod process;
-mod requests;
 mod session;
 mod teams;
 mod watchdog;

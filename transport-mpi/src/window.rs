@@ -4,6 +4,9 @@
 //! it, and the caller's own flush finds nothing to do. Elsewhere small operands are copied to a
 //! stage, and the rest become requests.
 
+mod operations;
+mod requests;
+
 use std::{
     ffi::{c_int, c_void},
     ptr::{self, NonNull},
@@ -11,25 +14,24 @@ use std::{
         Arc,
         atomic::{
             AtomicBool,
-            Ordering::{Acquire, Relaxed, Release, SeqCst},
+            Ordering::{Relaxed, Release},
         },
     },
 };
 
+use requests::Requests;
 use transport_core::{
-    AtomicOp, Error, Ops, Result, Scalar,
-    backend::{Atomic, Place, Posted, Reach, Ticket, Window},
+    Result,
+    backend::{Place, Posted, Ticket},
 };
 
 use crate::{
-    atomic::{datatype, operator},
     buffer::Buffer,
     capabilities::{Engine, MAX_ATOMIC_COUNT},
-    expose::{self, Opened},
+    expose::Opened,
     ffi::{MPI_Aint, MPI_Request, MPI_Win, constant},
     library::{Guarded, Mpi},
-    requests::Requests,
-    teams::{CONTEXTS, Team, Teams},
+    teams::{Team, Teams},
 };
 
 const MAX_STAGED: usize = 8 * MAX_ATOMIC_COUNT;
@@ -222,141 +224,5 @@ impl MpiWindow {
             }?;
             Ok(epoch.requests.push(request, Some(member)))
         })
-    }
-}
-
-// SAFETY: MPI touches only the bytes that an operation names; a buffer is reported free only once
-// it has been copied, its request is complete, or its target flushed.
-unsafe impl Window for MpiWindow {
-    fn base(&self) -> NonNull<u8> {
-        self.base
-    }
-
-    fn key(&self) -> Vec<u8> {
-        vec![self.targets[self.team.me].skew]
-    }
-
-    unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach> {
-        let &[skew] = key else {
-            return Err(Error::Protocol(format!("member {member} sent a malformed window key")));
-        };
-        self.targets[member].skew = skew;
-        Ok(Reach::new(None, true))
-    }
-
-    fn can_mix(&self, scalar: Scalar, ops: Ops) -> bool {
-        self.engine.can_mix(scalar, ops)
-    }
-
-    unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {
-        let ((rank, at), n, byte) = (self.locate(to), len as c_int, constant!(RSMPI_UINT8_T));
-        // SAFETY: the caller vouches for the data and the target.
-        unsafe {
-            if len <= MAX_STAGED || self.engine == Engine::Shared {
-                return self.post_copy(to.member, (data, len), |mpi, window, data| {
-                    call!(mpi, MPI_Put(data, n, byte, rank, at, n, byte, window))
-                });
-            }
-            self.post_request(to.member, true, |mpi, window, request| {
-                call!(mpi, MPI_Rput(data.cast(), n, byte, rank, at, n, byte, window, request))
-            })
-        }
-    }
-
-    unsafe fn get(&self, from: Place, data: *mut u8, len: usize) -> Result<Posted> {
-        let ((rank, at), n, byte) = (self.locate(from), len as c_int, constant!(RSMPI_UINT8_T));
-        // SAFETY: the caller vouches for the data and the target.
-        unsafe {
-            if self.engine == Engine::Shared {
-                return self.at_once(from.member, |mpi, window| {
-                    call!(mpi, MPI_Get(data.cast(), n, byte, rank, at, n, byte, window))
-                });
-            }
-            self.post_request(from.member, false, |mpi, window, request| {
-                call!(mpi, MPI_Rget(data.cast(), n, byte, rank, at, n, byte, window, request))
-            })
-        }
-    }
-
-    unsafe fn atomic(&self, place: Place, atomic: &Atomic) -> Result<Posted> {
-        let unlisted = || Error::Invalid(format!("MPI has no {} on {}", atomic.op, atomic.scalar));
-        let (member, (rank, at)) = (place.member, self.locate(place));
-        let (ty, n) = (datatype(atomic.scalar).ok_or_else(unlisted)?, atomic.count as c_int);
-        let (new, old) = (atomic.operand.cast::<c_void>(), atomic.result.cast::<c_void>());
-        let (shared, loads) = (self.engine == Engine::Shared, atomic.op == AtomicOp::Load);
-        // SAFETY: the caller vouches for the buffers and the cells.
-        unsafe {
-            if atomic.op == AtomicOp::CompareSwap {
-                // It has no form with a request.
-                return self.post_and_flush(member, |mpi, epoch| {
-                    self.soil(epoch, member);
-                    let (expected, window) = (atomic.expected.cast(), epoch.handle);
-                    call!(mpi, MPI_Compare_and_swap(new, expected, old, ty, rank, at, window))
-                });
-            }
-            let op = operator(atomic.op).ok_or_else(unlisted)?;
-            let operands = if loads { 0 } else { n };
-            if old.is_null() {
-                let operand = (atomic.operand, atomic.count * atomic.scalar.size());
-                self.post_copy(member, operand, |mpi, window, new| {
-                    call!(mpi, MPI_Accumulate(new, n, ty, rank, at, n, ty, op, window))
-                })
-            } else if shared {
-                self.at_once(member, |mpi, window| match n {
-                    1 => call!(mpi, MPI_Fetch_and_op(new, old, ty, rank, at, op, window)),
-                    _ => call!(
-                        mpi,
-                        MPI_Get_accumulate(
-                            new, operands, ty, old, n, ty, rank, at, n, ty, op, window
-                        )
-                    ),
-                })
-            } else {
-                self.post_request(member, !loads, |mpi, window, request| {
-                    call!(
-                        mpi,
-                        MPI_Rget_accumulate(
-                            new, operands, ty, old, n, ty, rank, at, n, ty, op, window, request
-                        )
-                    )
-                })
-            }
-        }
-    }
-
-    fn flush(&self, member: usize) -> Result<Posted> {
-        if !self.targets[member].dirty.load(Acquire) {
-            return Ok(Posted::Done);
-        }
-        self.post_and_flush(member, |_, _| Ok(()))
-    }
-
-    unsafe fn test(&self, ticket: Ticket) -> Result<bool> {
-        self.epoch.with(self.teams.library(), |mpi, epoch| self.is_done(mpi, epoch, ticket))
-    }
-
-    fn sync(&self) -> Result<()> {
-        // SAFETY: the window is in its epoch.
-        self.epoch.with(self.teams.library(), |mpi, epoch| unsafe {
-            call!(mpi, MPI_Win_sync(epoch.handle))
-        })
-    }
-
-    fn close(&self) -> Result<()> {
-        let library = self.teams.library();
-        let mut epoch = self.epoch.close(library)?;
-        // So that a late flush reaches the closed epoch, and fails.
-        self.targets.iter().for_each(|target| target.dirty.store(true, Relaxed));
-        for entry in epoch.requests.entries() {
-            library.wait_until("closing a region", None, || entry.test(&library.enter()?))?;
-        }
-        let _turn = self.teams.turn(&self.team, true)?;
-        // SAFETY: every member frees the window in this turn, which completes what was staged.
-        unsafe {
-            expose::free(&library.enter()?, &mut epoch.handle)?;
-            epoch.stage.into_iter().for_each(|stage| stage.free());
-        }
-        CONTEXTS.fetch_sub(1, SeqCst);
-        Ok(())
     }
 }
