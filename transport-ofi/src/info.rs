@@ -1,0 +1,185 @@
+//! Loading the library, and asking it what it offers.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int},
+    ptr::{self, NonNull},
+    sync::OnceLock,
+};
+
+use libfabric_sys::*;
+use transport_core::{Error, Result};
+
+use crate::{buffers::BUFFER, modes::Modes, options::Options, select::Route, status::check};
+
+/// The first call loads the library, so make it under [`crate::signals::preserving`].
+pub(crate) fn functions() -> Result<&'static Functions> {
+    static LOADED: OnceLock<Result<Functions>> = OnceLock::new();
+    let missing = |error| Error::Unavailable(format!("libfabric cannot be loaded: {error}"));
+    // SAFETY: the library is never unloaded, and the caller undoes its signal handlers.
+    LOADED.get_or_init(|| unsafe { load() }.map_err(missing)).as_ref().map_err(Error::clone)
+}
+
+/// # Safety
+///
+/// `string` must be a C string or null.
+pub(crate) unsafe fn text(string: *const c_char) -> String {
+    if string.is_null() {
+        return String::new();
+    }
+    // SAFETY: by the contract.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
+}
+
+/// A list of `fi_info` that we must free.
+pub(crate) struct Info(NonNull<fi_info>, &'static Functions);
+
+impl Info {
+    /// # Safety
+    ///
+    /// `original` must be valid, or null for an empty entry.
+    unsafe fn copy(original: *const fi_info) -> Result<Self> {
+        let functions = functions()?;
+        // SAFETY: by the contract.
+        let copy = NonNull::new(unsafe { functions.fi_dupinfo(original) });
+        Ok(Self(copy.ok_or_else(|| Error::library("fi_dupinfo", "out of memory"))?, functions))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut fi_info {
+        self.0.as_ptr()
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        // SAFETY: the library allocated the list, and we own it.
+        unsafe { self.1.fi_freeinfo(self.as_ptr()) }
+    }
+}
+
+/// One way to open an endpoint.
+pub(crate) struct Offer {
+    pub(crate) info: Info,
+    pub(crate) route: Route,
+    pub(crate) traits: Traits,
+}
+
+impl AsRef<Route> for Offer {
+    fn as_ref(&self) -> &Route {
+        &self.route
+    }
+}
+
+/// The sizes and habits of an endpoint.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Traits {
+    pub(crate) modes: Modes,
+    pub(crate) max_inject: usize,
+    pub(crate) max_transfer: usize,
+    pub(crate) transmit_queue: usize,
+    pub(crate) receive_queue: usize,
+    pub(crate) auto_progress: bool,
+    pub(crate) text_addresses: bool,
+}
+
+/// The library's name and version.
+pub(crate) fn library_name() -> Result<String> {
+    // SAFETY: it has no precondition.
+    let version = unsafe { functions()?.fi_version() };
+    Ok(format!("libfabric {}.{}", version >> 16, version & 0xffff))
+}
+
+/// What `provider`, or any, offers us, in the library's order. Offers with atomics come first.
+pub(crate) fn offers(provider: Option<&str>, options: &Options) -> Result<Vec<Offer>> {
+    let mut offers = Vec::new();
+    if options.wants_atomics() {
+        offers = query(provider, options, true)?;
+    }
+    offers.extend(query(provider, options, false)?);
+    offers.retain(|Offer { route, traits, .. }| {
+        // `ofi_rxd` crashes in 1.17, and invents completions in 2.6. `efa-direct` limits a message
+        // to one packet, and the plain `efa` fabric is offered beside it.
+        let unfit = route.provider.ends_with("ofi_rxd") || route.fabric == "efa-direct";
+        !unfit && traits.max_transfer >= BUFFER
+    });
+    Ok(offers)
+}
+
+fn query(provider: Option<&str>, options: &Options, atomics: bool) -> Result<Vec<Offer>> {
+    let functions = functions()?;
+    let hints = hints(provider, options, atomics)?;
+    let mut first = ptr::null_mut();
+    // SAFETY: the hints are complete, and no address is given.
+    let code = unsafe {
+        // From interface 1.18, `efa` uses the adapter's RDMA by default.
+        let version = functions.fi_version().min(version(1, 18));
+        functions.fi_getinfo(version, ptr::null(), ptr::null(), 0, hints.as_ptr(), &mut first)
+    };
+    if code != -libc::ENODATA {
+        check("fi_getinfo", code)?;
+    }
+    let _list = NonNull::new(first).map(|first| Info(first, functions));
+    // SAFETY: the entries live as long as `_list`.
+    let next = |entry: &NonNull<fi_info>| NonNull::new(unsafe { entry.as_ref() }.next);
+    // SAFETY: as above.
+    let offer =
+        |entry: NonNull<_>| Ok(read(unsafe { Info::copy(entry.as_ptr()) }?, options, atomics));
+    std::iter::successors(NonNull::new(first), next).map(offer).collect()
+}
+
+fn hints(provider: Option<&str>, options: &Options, atomics: bool) -> Result<Info> {
+    let name = provider.map(CString::new).transpose();
+    let name = name.map_err(|_| Error::Invalid("a provider's name cannot hold a NUL".into()))?;
+    // SAFETY: an empty entry has all its attributes allocated. It will `free` the name.
+    unsafe {
+        let owner = Info::copy(ptr::null())?;
+        let hints = &mut *owner.as_ptr();
+        hints.caps = FI_MSG | FI_RMA | if atomics { FI_ATOMIC } else { 0 };
+        hints.mode = FI_CONTEXT | FI_CONTEXT2;
+        (*hints.ep_attr).type_ = FI_EP_RDM;
+        (*hints.tx_attr).op_flags = FI_DELIVERY_COMPLETE;
+        let domain = &mut *hints.domain_attr;
+        domain.mr_mode = Modes::hint(options.forced) as c_int;
+        domain.resource_mgmt = FI_RM_ENABLED;
+        (domain.threading, domain.data_progress) = match options.auto_progress {
+            true => (FI_THREAD_SAFE, FI_PROGRESS_AUTO),
+            false => (FI_THREAD_DOMAIN, FI_PROGRESS_MANUAL),
+        };
+        if let Some(name) = name {
+            (*hints.fabric_attr).prov_name = libc::strdup(name.as_ptr());
+        }
+        Ok(owner)
+    }
+}
+
+fn read(info: Info, options: &Options, atomics: bool) -> Offer {
+    // SAFETY: an entry from `fi_getinfo` has all its attributes; only the adapter's may be null.
+    unsafe {
+        let entry = &*info.as_ptr();
+        let (domain, fabric) = (&*entry.domain_attr, &*entry.fabric_attr);
+        let link = entry.nic.as_ref().and_then(|nic| nic.link_attr.as_ref());
+        let route = Route {
+            provider: text(fabric.prov_name),
+            fabric: text(fabric.name),
+            device: text(domain.name),
+            atomics,
+            ipv6: entry.addr_format == FI_SOCKADDR_IN6,
+            down: link.is_some_and(|link| link.state == FI_LINK_DOWN),
+        };
+        let traits = Traits {
+            modes: Modes::new(
+                route.core(),
+                domain.mr_mode as u64,
+                domain.mr_key_size,
+                options.forced,
+            ),
+            max_inject: (*entry.tx_attr).inject_size,
+            // Providers claim no limit, but hand lengths to system calls that stop short of 2 GiB.
+            max_transfer: (*entry.ep_attr).max_msg_size.min(1 << 30),
+            transmit_queue: (*entry.tx_attr).size,
+            receive_queue: (*entry.rx_attr).size,
+            auto_progress: domain.data_progress == FI_PROGRESS_AUTO,
+            text_addresses: entry.addr_format == FI_ADDR_STR,
+        };
+        Offer { info, route, traits }
+    }
+}

@@ -1,0 +1,125 @@
+//! Puts, gets and flushes.
+
+use libfabric_sys::*;
+use transport_core::{Result, backend::Posted};
+
+use crate::{
+    buffers::SMALL,
+    endpoint::{Endpoint, Lane, Loan, Post, State},
+};
+
+/// A position in a rank's registered memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Remote {
+    pub(crate) peer: usize,
+    pub(crate) address: u64,
+    pub(crate) key: u64,
+}
+
+impl Remote {
+    #[inline]
+    pub(crate) fn at(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
+}
+
+type Transfer = unsafe fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize;
+
+impl Endpoint {
+    /// # Safety
+    ///
+    /// As for [`Window::put`](transport_core::backend::Window::put).
+    #[inline]
+    pub(crate) unsafe fn put(
+        &self,
+        state: &mut State,
+        to: Remote,
+        data: *const u8,
+        len: usize,
+    ) -> Result<Posted> {
+        let small = len <= SMALL;
+        let direct = Loan::Direct { start: data.cast_mut(), len, access: FI_WRITE };
+        let loan = if small { Loan::Nothing } else { direct };
+        let flags = FI_COMPLETION | FI_DELIVERY_COMPLETE | self.inject(len);
+        state.peers[to.peer].written = true;
+        // SAFETY: the caller vouches for `data`, and a small put fits in the buffer.
+        let ticket = unsafe {
+            self.post(state, "fi_write", Lane::Memory(to.peer), loan, |post| {
+                if small {
+                    post.buffer.copy_from_nonoverlapping(data, len);
+                }
+                transfer(fi_writemsg, post, to, len, flags)
+            })
+        }?;
+        Ok(loan.answer(ticket))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Window::get`](transport_core::backend::Window::get).
+    #[inline]
+    pub(crate) unsafe fn get(
+        &self,
+        state: &mut State,
+        from: Remote,
+        data: *mut u8,
+        len: usize,
+    ) -> Result<Posted> {
+        let loan = match len {
+            ..=SMALL => Loan::Result { to: data, offset: 0, len },
+            _ => Loan::Direct { start: data, len, access: FI_READ },
+        };
+        let read = |post| {
+            // SAFETY: the buffer of the post has room for `len` bytes either way.
+            unsafe { transfer(fi_readmsg, post, from, len, FI_COMPLETION) }
+        };
+        // SAFETY: the caller vouches for `data`.
+        Ok(loan
+            .answer(unsafe { self.post(state, "fi_read", Lane::Memory(from.peer), loan, read) }?))
+    }
+
+    /// Covers every operation on the memory of the peer that holds `byte`.
+    #[inline]
+    pub(crate) fn flush(&self, state: &mut State, byte: Remote) -> Result<Posted> {
+        let lane = Lane::Memory(byte.peer);
+        if self.traits.modes.read_back && state.peers[byte.peer].written {
+            // SAFETY: it reads one byte into our own buffer, and borrows nothing.
+            let ticket = unsafe {
+                let read = |post| transfer(fi_readmsg, post, byte, 1, FI_COMPLETION);
+                self.post(state, "fi_read", lane, Loan::Nothing, read)
+            }?;
+            if ticket.is_none() {
+                return Ok(Posted::TryAgain);
+            }
+            state.peers[byte.peer].written = false;
+        }
+        Ok(state.slots.watch(lane.index()).map_or(Posted::Done, Posted::Pending))
+    }
+}
+
+/// # Safety
+///
+/// The buffer of `post` must hold `len` bytes.
+#[inline]
+unsafe fn transfer(
+    call: Transfer,
+    mut post: Post,
+    remote: Remote,
+    len: usize,
+    flags: u64,
+) -> isize {
+    let local = iovec { iov_base: post.buffer.cast(), iov_len: len };
+    let remote = fi_rma_iov { addr: remote.address, len, key: remote.key };
+    let message = fi_msg_rma {
+        msg_iov: &local,
+        desc: &mut post.desc,
+        iov_count: 1,
+        addr: post.address,
+        rma_iov: &remote,
+        rma_iov_count: 1,
+        context: post.context,
+        data: 0,
+    };
+    // SAFETY: without `FI_ASYNC_IOV`, the description need only outlive the call.
+    unsafe { call(post.ep, &message, flags) }
+}
