@@ -37,7 +37,7 @@ impl Session {
     pub fn init(settings: &Settings) -> Result<Self> {
         process::start(Limits::read(settings)?)?;
         // SAFETY: the world communicator is always live.
-        unsafe { Self::open(settings, || constant!(RSMPI_COMM_WORLD)) }
+        unsafe { Self::open(settings, !process::is_ours(), || constant!(RSMPI_COMM_WORLD)) }
     }
 
     /// Joins the host's communicator, named by its Fortran handle (`MPI_Comm_c2f`). MPI is
@@ -53,17 +53,18 @@ impl Session {
     /// another thread is in a call on this world.
     pub unsafe fn adopt(fortran_comm_handle: i32, settings: &Settings) -> Result<Self> {
         // SAFETY: `open` calls this under the lock with MPI running; the caller vouches for the rest.
-        unsafe { Self::open(settings, || ffi::RSMPI_Comm_f2c(fortran_comm_handle)) }
+        unsafe { Self::open(settings, true, || ffi::RSMPI_Comm_f2c(fortran_comm_handle)) }
     }
 
-    unsafe fn open(settings: &Settings, comm: impl FnOnce() -> ffi::MPI_Comm) -> Result<Self> {
+    /// A `guest` shares MPI with a host that calls it too.
+    unsafe fn open(settings: &Settings, guest: bool, comm: impl FnOnce() -> ffi::MPI_Comm) -> Result<Self> {
         let mut library = Library::new(Limits::read(settings)?)?;
         if !process::is_running(&library)? {
             return Err(Error::Invalid("call MPI_Init before adopting a communicator".into()));
         }
         let lease = Lease::new();
         let (mpi, mut inter, mut rank, mut size) = (library.enter()?, 0, 0, 0);
-        let any_thread = check_thread_level(&mpi, settings)?;
+        let any_thread = check_thread_level(&mpi, settings, guest)?;
         let host = comm();
         // SAFETY: zero is a valid value of every MPI's handle, and Open MPI's for an unknown one.
         if host == constant!(RSMPI_COMM_NULL) || host == unsafe { mem::zeroed() } {
@@ -114,7 +115,7 @@ impl fmt::Debug for Session {
 }
 
 /// Refuses what MPI's thread level forbids, and says whether any thread may call.
-fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings) -> Result<bool> {
+fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings, guest: bool) -> Result<bool> {
     let (mut level, mut main) = (0, 0);
     // SAFETY: any thread may ask these at any level.
     unsafe {
@@ -125,7 +126,7 @@ fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings) -> Result<bool> {
     if !any_thread && main == 0 {
         return Err(wrong_thread());
     }
-    let unattended = level == constant!(RSMPI_THREAD_MULTIPLE) || process::is_ours() && any_thread;
+    let unattended = level == constant!(RSMPI_THREAD_MULTIPLE) || !guest && any_thread;
     if !unattended && settings.text("TRANSPORT_PROGRESS") == Some("thread") {
         return Err(Error::Invalid(
             "TRANSPORT_PROGRESS=thread would call MPI while the host does: have MPI_Init_thread \
