@@ -1,1 +1,35 @@
-//! How the ranks of a transport job start and find each other.
+//! How the ranks of a job start and find each other.
+//!
+//! Each source of ranks is a [`Bootstrap`](transport_core::backend::Bootstrap):
+//!
+//! - [`Launcher`]: whatever started this process, over PMI-1 or PMIx, or a job of one rank;
+//! - [`Threads`]: threads of this process;
+//! - [`Hosted`]: the ranks of a host runtime that lends its allgather.
+//!
+//! The feature `launch` adds the other end: the launcher behind `transport run`.
+
+mod detect;
+mod hosted;
+#[cfg(feature = "launch")]
+pub mod launch;
+mod patience;
+mod pmi;
+#[cfg(feature = "pmix")]
+mod pmix;
+mod rounds;
+mod sys;
+mod threads;
+
+pub use detect::Launcher;
+pub use hosted::Hosted;
+pub use patience::Patient;
+pub use threads::Threads;
+
+/// The variables that this crate reads.
+pub const SETTINGS: &[&str] = &[detect::OWN_LAUNCHER];
+
+/// The most that one rank may give to an allgather. It bounds what a bad length can allocate.
+const MAX_PART: usize = 16 << 20;
+
+/// How long a wait sleeps between calls to `progress`. An answer wakes it at once.
+const TICK: std::time::Duration = std::time::Duration::from_millis(1);

@@ -1,0 +1,63 @@
+//! Why a job failed.
+
+use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus};
+
+/// The first thing that went wrong in a job, such as "rank 1 was killed by SIGKILL".
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub(super) kind: Kind,
+    status: u8,
+    text: String,
+}
+
+/// Of failures that are noticed together, the kind listed first is the likeliest cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Interrupted,
+    Killed,
+    Aborted,
+    Exited,
+    Mpiexec,
+    Lost,
+}
+
+impl Failure {
+    pub(super) fn new(kind: Kind, status: i32, text: String) -> Self {
+        // A shell keeps the low byte, and a failure must not come out as 0.
+        Self { kind, status: (status as u8).max(1), text }
+    }
+
+    /// How `who` failed, if it did.
+    pub(super) fn of(who: impl fmt::Display, status: ExitStatus) -> Option<Self> {
+        if let Some(signal) = status.signal() {
+            let text = format!("{who} was killed by {}", signal_name(signal));
+            return Some(Self::new(Kind::Killed, 128 + signal, text));
+        }
+        let code = status.code().filter(|&code| code != 0)?;
+        Some(Self::new(Kind::Exited, code, format!("{who} exited with status {code}")))
+    }
+
+    pub(super) fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub(super) fn interrupted(signal: i32) -> Self {
+        let text = format!("the job was interrupted by {}", signal_name(signal));
+        Self::new(Kind::Interrupted, 128 + signal, text)
+    }
+
+    /// The status to exit with: the rank's own, or 128 plus its signal. Never 0.
+    pub fn status(&self) -> u8 {
+        self.status
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+}
