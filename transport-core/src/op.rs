@@ -130,6 +130,16 @@ named! {
     }
 }
 
+/// A reduction that a library may know by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Builtin {
+    /// An operator on numbers. Inputs of the logical operators are already 0 or 1.
+    Number(Scalar, ReduceOp),
+    /// A logical operator on one-byte booleans.
+    Bool(ReduceOp),
+}
+
 bitflags::bitflags! {
     /// A set of atomic operations, such as `Ops::ADD | Ops::MIN`.
     #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,5 +1,15 @@
 //! What the safe layer asks of the operating system.
 
+use std::{
+    path::Path,
+    ptr::{NonNull, null_mut},
+};
+
+use rustix::{
+    io::Errno,
+    mm::{self, MapFlags, ProtFlags},
+};
+
 /// Names this machine, and this process's view of it. Processes share a node only if both match:
 /// other namespaces can reach neither our descriptors nor our loopback.
 pub(crate) fn host_identity() -> (String, String) {
@@ -8,4 +18,62 @@ pub(crate) fn host_identity() -> (String, String) {
     let namespace = |kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
     let view = format!("{name} {} {}", namespace("net").display(), namespace("pid").display());
     (boot.map_or(name, |id| id.trim().to_owned()), view)
+}
+
+/// How many cores the machine has. Not this process's share, which is one once it is bound.
+pub(crate) fn cores() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1)
+}
+
+/// How many more bytes this machine can back, where it says. Asking beforehand is the only
+/// defence: the kernel grants more than it has, and then kills a process.
+pub(crate) fn available_memory() -> Option<u128> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let info = read("/proc/meminfo")?;
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let machine = line.split_whitespace().next()?.parse::<u128>().ok()? * 1024;
+
+    let groups = read("/proc/self/cgroup").unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    let limits = Path::new(group).ancestors().filter_map(|group| {
+        read(&format!("/sys/fs/cgroup{}/memory.max", group.display()))?.trim().parse().ok()
+    });
+    Some(limits.fold(machine, u128::min))
+}
+
+/// Zeroed private memory.
+pub(crate) struct Pages {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: this only owns the mapping; it never touches the contents.
+unsafe impl Send for Pages {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    pub(crate) fn new(len: usize) -> std::io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address that the kernel chooses.
+        let start = unsafe { mm::mmap_anonymous(null_mut(), len, access, MapFlags::PRIVATE)? };
+        #[cfg(target_os = "linux")]
+        // SAFETY: advice on our own mapping. It only saves TLB misses, so a refusal is harmless.
+        let _ = unsafe { mm::madvise(start, len, mm::Advice::LinuxHugepage) };
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, len })
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: exactly the mapping that `new` made.
+        if let Err(error) = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) } {
+            tracing::warn!(%error, "munmap failed");
+        }
+    }
 }

@@ -57,7 +57,11 @@ impl Session {
     }
 
     /// A `guest` shares MPI with a host that calls it too.
-    unsafe fn open(settings: &Settings, guest: bool, comm: impl FnOnce() -> ffi::MPI_Comm) -> Result<Self> {
+    unsafe fn open(
+        settings: &Settings,
+        guest: bool,
+        comm: impl FnOnce() -> ffi::MPI_Comm,
+    ) -> Result<Self> {
         let mut library = Library::new(Limits::read(settings)?)?;
         if !process::is_running(&library)? {
             return Err(Error::Invalid("call MPI_Init before adopting a communicator".into()));

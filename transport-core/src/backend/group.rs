@@ -1,21 +1,11 @@
 //! A backend's own collectives.
 
-use super::{ReduceOp, Scalar};
+use super::Builtin;
 use crate::error::Result;
 
 /// Sets each element of the first slice to `first op second`. The slices have the same length, a
 /// whole number of elements, and any alignment.
 pub type Combine<'a> = &'a (dyn Fn(&mut [u8], &[u8]) + Sync);
-
-/// A reduction that a library may know by name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Builtin {
-    /// An operator on numbers. Inputs of the logical operators are already 0 or 1.
-    Number(Scalar, ReduceOp),
-    /// A logical operator on one-byte booleans.
-    Bool(ReduceOp),
-}
 
 /// One collective call. No buffer is empty. A backend declines variants that it does not know.
 #[non_exhaustive]
@@ -111,7 +101,7 @@ pub unsafe trait Group: Send {
         Ok(())
     }
 
-    /// Whether the group runs `call`, by the rules of [`ReduceOp`].
+    /// Whether the group runs `call`, by the rules of [`ReduceOp`](super::ReduceOp).
     fn supports(&self, call: &Collective<'_>) -> Support;
 
     /// Starts `call`, or advances it, without blocking. The caller drives progress between polls.

@@ -16,6 +16,7 @@
 //! New methods will have defaults, and new variants are ones that a backend may decline.
 
 mod capabilities;
+pub(crate) mod cpu;
 mod group;
 mod startup;
 mod transport;
@@ -24,12 +25,13 @@ mod window;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capabilities::{AtomicCost, Capabilities, Scope, Site};
-pub use group::{Builtin, Collective, Combine, Group, Step, Support};
+pub use cpu::execute_atomic;
+pub use group::{Collective, Combine, Group, Step, Support};
 pub use startup::{Bootstrap, Startup};
 pub use transport::{Members, Transport, Work};
 pub use window::{Atomic, Exposure, Place, Posted, Reach, Storage, Ticket, Window};
 
-pub use crate::op::{AtomicOp, ReduceOp, Scalar};
+pub use crate::op::{AtomicOp, Builtin, ReduceOp, Scalar};
 
 /// Tells the user something that must not be missed: through `tracing` if the host listens there,
 /// else on standard error.

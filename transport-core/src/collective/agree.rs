@@ -1,0 +1,123 @@
+//! Agreement: a barrier that also compares the ranks' calls and spreads any refusal.
+//!
+//! It has the same shape whatever the call, so it ends even when the calls differ.
+
+use super::{Round, blocks};
+use crate::{
+    backend::lock,
+    engine::Stream,
+    error::{Error, Result},
+};
+
+/// A text, and the member that it came from.
+type Said = (String, u64);
+
+/// What some of the members have said. Merging is idempotent, so they may be counted twice.
+struct Verdict {
+    least: Said,
+    greatest: Said,
+    /// The refusal of the lowest member, under that member.
+    refusal: Option<(u64, String)>,
+    bits: Vec<u8>,
+}
+
+impl Verdict {
+    fn encode(&self) -> Vec<u8> {
+        let (refuser, reason) = self.refusal.as_ref().map_or((u64::MAX, ""), |(m, r)| (*m, r));
+        let members = [self.least.1, self.greatest.1, refuser].map(u64::to_le_bytes).concat();
+        let [least, greatest, reason] =
+            [&self.least.0, &self.greatest.0, reason].map(str::as_bytes);
+        blocks::join(&[&members, least, greatest, reason, &self.bits])
+    }
+
+    fn decode(letter: &[u8]) -> Option<Self> {
+        let [members, least, greatest, reason, bits] = blocks::split(letter, 5)?.try_into().ok()?;
+        let members: [[u8; 8]; 3] = *bytemuck::try_from_bytes(members).ok()?;
+        let [low, high, refuser] = members.map(u64::from_le_bytes);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Some(Self {
+            least: (text(least), low),
+            greatest: (text(greatest), high),
+            refusal: (refuser != u64::MAX).then(|| (refuser, text(reason))),
+            bits: bits.to_vec(),
+        })
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            least: self.least.min(other.least),
+            greatest: self.greatest.max(other.greatest),
+            refusal: self.refusal.into_iter().chain(other.refusal).min(),
+            bits: self.bits.iter().zip(other.bits).map(|(mine, theirs)| mine & theirs).collect(),
+        }
+    }
+}
+
+fn disagreement(mut calls: [Said; 2]) -> String {
+    calls.sort_by_key(|(_, member)| *member);
+    let [(first, a), (second, b)] = calls;
+    format!("ranks disagree: rank {a} called {first}, but rank {b} called {second}")
+}
+
+impl Round<'_> {
+    /// Succeeds on all members if all made the same call and none votes an error, else on none.
+    pub(crate) async fn agree(&mut self, vote: Result<()>) -> Result<()> {
+        self.agree_on(vote, &mut []).await
+    }
+
+    /// Also leaves in `bits` those that every member has set.
+    pub(crate) async fn agree_on(&mut self, vote: Result<()>, bits: &mut [u8]) -> Result<()> {
+        // Boxed, so that collectives that seldom agree stay small.
+        Box::pin(self.disseminate(vote, bits)).await
+    }
+
+    async fn disseminate(&mut self, vote: Result<()>, bits: &mut [u8]) -> Result<()> {
+        self.agreed = true;
+        let peers = self.team.everyone();
+        let mine = (self.signature.to_string(), peers.me as u64);
+        let mut verdict = Verdict {
+            refusal: vote.as_ref().err().map(|error| (mine.1, error.to_string())),
+            least: mine.clone(),
+            greatest: mine,
+            bits: bits.to_vec(),
+        };
+        for distance in peers.doublings() {
+            let (to, from) =
+                (peers.ranks[peers.after(distance)], peers.ranks[peers.before(distance)]);
+            self.send_on(Stream::Agreement, to, &verdict.encode()).await?;
+            let theirs = Verdict::decode(&self.receive_on(Stream::Agreement, from).await?);
+            verdict = verdict.merge(theirs.ok_or_else(|| self.out_of_step(from))?);
+        }
+        self.settle().await?;
+
+        if verdict.least.0 != verdict.greatest.0 {
+            return Err(Error::Mismatch(disagreement([verdict.least, verdict.greatest])));
+        }
+        vote?;
+        if let Some((member, reason)) = verdict.refusal {
+            return Err(Error::Remote { rank: member as usize, reason });
+        }
+        if verdict.bits.len() != bits.len() {
+            return Err(self.give_up(format!("ranks disagree on the state of {}", self.signature)));
+        }
+        bits.copy_from_slice(&verdict.bits);
+        Ok(())
+    }
+
+    /// A rank that wants agreement in a round where this one does not has made another call, such
+    /// as finalizing early. Without this check both would wait for ever.
+    #[cold]
+    pub(super) fn look_for_other_call(&self) -> Result<()> {
+        let mailbox = lock(&self.call.engine.mailbox);
+        let Some(letter) = mailbox.find(Stream::Agreement.of(self.team.id), self.number) else {
+            return Ok(());
+        };
+        let (source, theirs) = (letter.source, Verdict::decode(&letter.bytes));
+        drop(mailbox);
+        let mine = (self.signature.to_string(), self.team.me as u64);
+        Err(match theirs {
+            Some(theirs) => self.give_up(disagreement([mine, theirs.least])),
+            None => self.out_of_step(source),
+        })
+    }
+}

@@ -1,0 +1,199 @@
+//! Each collective's choice between the backend's own, two levels, and one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Combiner, Round, movement::LARGE};
+use crate::{backend::Collective, error::Result};
+
+/// Long payloads go in chunks of at least this size, which bounds the letters in flight.
+const CHUNK: usize = 2 << 20;
+
+/// How far senders may run ahead in collectives that do not make them wait.
+const MAX_RUN_AHEAD: usize = 4 << 20;
+
+/// What a waiting letter costs beyond its bytes.
+const LETTER_COST: usize = 256;
+
+impl Round<'_> {
+    pub(crate) async fn barrier(&mut self) -> Result<()> {
+        if self.team.ranks.len() == 1 || self.offer(Collective::Barrier).await? {
+            return Ok(());
+        }
+        let team = self.team;
+        match &team.levels {
+            Some(levels) => {
+                self.collect(levels.node(), 0, &[]).await?;
+                if let Some(leaders) = levels.leaders() {
+                    self.meet(leaders).await?;
+                }
+                self.spread(levels.node(), 0, &mut []).await?;
+            }
+            None => self.meet(team.everyone()).await?,
+        }
+        self.settle().await
+    }
+
+    pub(crate) async fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        if self.offer(Collective::Broadcast { root, data }).await? {
+            return self.pace(data.len()).await;
+        }
+        let team = self.team;
+        for chunk in data.chunks_mut(self.chunk(1)) {
+            match &team.levels {
+                Some(levels) => {
+                    let node = levels.node();
+                    let here = node.ranks.iter().position(|&rank| rank == team.ranks[root]);
+                    if let Some(root) = here {
+                        self.spread(node, root, chunk).await?;
+                    }
+                    if let Some(leaders) = levels.leaders() {
+                        self.spread(leaders, levels.leader_of(root), chunk).await?;
+                    }
+                    if here.is_none() {
+                        self.spread(node, 0, chunk).await?;
+                    }
+                }
+                None => self.spread(team.everyone(), root, chunk).await?,
+            }
+            self.pace(chunk.len()).await?;
+        }
+        Ok(())
+    }
+
+    /// Reduces `input`, or else `data` itself, into `data`.
+    #[inline]
+    pub(crate) async fn allreduce(
+        &mut self,
+        input: Option<&[u8]>,
+        data: &mut [u8],
+        op: Combiner<'_>,
+    ) -> Result<()> {
+        let (element, builtin, combine) =
+            (op.description.element, op.description.builtin, op.combine);
+        let any_grouping = !self.call.engine.config.reproducible;
+        if data.is_empty()
+            || any_grouping
+                && self
+                    .offer(Collective::Allreduce { input, data, element, builtin, combine })
+                    .await?
+        {
+            return Ok(());
+        }
+        input.into_iter().for_each(|input| data.copy_from_slice(input));
+        Box::pin(self.allreduce_by_letters(data, op, any_grouping)).await
+    }
+
+    async fn allreduce_by_letters(
+        &mut self,
+        data: &mut [u8],
+        op: Combiner<'_>,
+        any_grouping: bool,
+    ) -> Result<()> {
+        let team = self.team;
+        let commutes = op.description.op.is_some();
+        let levels = team
+            .levels
+            .as_ref()
+            .filter(|levels| any_grouping && (commutes || levels.keeps_order()));
+        for chunk in data.chunks_mut(self.chunk(op.description.element)) {
+            match levels {
+                Some(levels) => {
+                    self.combine_to(levels.node(), 0, chunk, op).await?;
+                    if let Some(leaders) = levels.leaders() {
+                        self.combine_all(leaders, chunk, op).await?;
+                    }
+                    self.spread(levels.node(), 0, chunk).await?;
+                }
+                None => self.combine_all(team.everyone(), chunk, op).await?,
+            }
+        }
+        self.settle().await
+    }
+
+    pub(crate) async fn reduce(
+        &mut self,
+        root: usize,
+        data: &mut [u8],
+        op: Combiner<'_>,
+    ) -> Result<()> {
+        for chunk in data.chunks_mut(self.chunk(op.description.element)) {
+            self.combine_to(self.team.everyone(), root, chunk, op).await?;
+            self.pace(chunk.len()).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn exclusive_scan(&mut self, data: &mut [u8], op: Combiner<'_>) -> Result<()> {
+        for chunk in data.chunks_mut(self.chunk(op.description.element)) {
+            self.combine_earlier(self.team.everyone(), chunk, op).await?;
+            self.pace(chunk.len()).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn gather(&mut self, root: usize, input: &[u8]) -> Result<Option<Vec<u8>>> {
+        let all = self.collect(self.team.everyone(), root, input).await?;
+        self.pace(input.len() * self.team.ranks.len()).await.map(|()| all)
+    }
+
+    pub(crate) async fn allgather(&mut self, input: &[u8]) -> Result<Vec<u8>> {
+        let mut output = vec![0; input.len() * self.team.ranks.len()];
+        if !input.is_empty()
+            && !self.offer(Collective::Allgather { input, output: &mut output }).await?
+        {
+            let blocks = self.allgatherv(input).await?;
+            self.lay_out(&blocks, &mut output)?;
+        }
+        Ok(output)
+    }
+
+    pub(crate) async fn allgatherv(&mut self, input: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let all = self.collect_all(self.team.everyone(), input).await?;
+        self.settle().await.map(|()| all)
+    }
+
+    pub(crate) async fn alltoall(&mut self, input: &[u8]) -> Result<Vec<u8>> {
+        let mut output = vec![0; input.len()];
+        if !input.is_empty()
+            && !self.offer(Collective::Alltoall { input, output: &mut output }).await?
+        {
+            let outgoing: Vec<_> = input.chunks(input.len() / self.team.ranks.len()).collect();
+            let blocks = self.alltoallv(&outgoing).await?;
+            self.lay_out(&blocks, &mut output)?;
+        }
+        Ok(output)
+    }
+
+    pub(crate) async fn alltoallv(&mut self, outgoing: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+        let incoming = self.transpose(self.team.everyone(), outgoing).await?;
+        self.settle().await.map(|()| incoming)
+    }
+
+    fn lay_out(&self, blocks: &[Vec<u8>], output: &mut [u8]) -> Result<()> {
+        let places = output.chunks_mut(output.len() / blocks.len());
+        for ((block, place), &peer) in blocks.iter().zip(places).zip(&*self.team.ranks) {
+            if block.len() != place.len() {
+                return Err(self.out_of_step(peer));
+            }
+            place.copy_from_slice(block);
+        }
+        Ok(())
+    }
+
+    fn chunk(&self, element: usize) -> usize {
+        CHUNK.max(LARGE * self.team.ranks.len()).next_multiple_of(element)
+    }
+
+    /// Ends a step that moved `bytes` without making its senders wait.
+    async fn pace(&mut self, bytes: usize) -> Result<()> {
+        let team = self.team;
+        if team.run_ahead.fetch_add(bytes + LETTER_COST, Relaxed) + bytes >= MAX_RUN_AHEAD {
+            team.run_ahead.store(0, Relaxed);
+            self.meet(team.everyone()).await?;
+        }
+        self.settle().await
+    }
+}

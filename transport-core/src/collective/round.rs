@@ -1,0 +1,237 @@
+//! One collective under way: its turn, its letters, and its use of the backend's own.
+
+use std::sync::{
+    Arc,
+    atomic::Ordering::{Acquire, Relaxed, Release},
+};
+
+use super::{Roster, Signature};
+use crate::{
+    backend::{Collective, Step, Support, lock},
+    engine::{Call, Stream, Wait},
+    error::{Error, Result},
+    wire::Address,
+};
+
+/// A place in a team's order of collectives.
+#[must_use]
+pub(crate) struct Turn(pub(super) u64);
+
+impl Turn {
+    /// Waits for the team's earlier collectives.
+    #[inline]
+    pub(crate) async fn come<'a>(self, team: &'a Roster, name: &'static str) -> Result<Floor<'a>> {
+        let call = team.engine.call(name);
+        team.engine.alive()?;
+        call.until(None, || Ok(team.turns_ended.load(Acquire) == self.0)).await?;
+        Ok(Floor { team, call, turn: self.0 })
+    }
+
+    #[inline]
+    pub(crate) async fn begin(self, team: &Roster, signature: Signature) -> Result<Round<'_>> {
+        Ok(self.come(team, signature.name).await?.begin(signature))
+    }
+}
+
+/// The right to run a collective, which passes on when this is dropped.
+pub(crate) struct Floor<'a> {
+    pub(crate) team: &'a Roster,
+    pub(crate) call: Call<'a>,
+    turn: u64,
+}
+
+impl<'a> Floor<'a> {
+    #[inline]
+    pub(crate) fn begin(self, signature: Signature) -> Round<'a> {
+        let Self { team, call, .. } = self;
+        let number = team.rounds.load(Relaxed);
+        team.rounds.store(number + 1, Relaxed);
+        team.engine.count(|tally| &tally.collectives, 1);
+        let span = tracing::debug_span!("collective", team = team.id, number, call = %signature);
+        let fingerprint = signature.fingerprint();
+        let (agreed, recipients) = (false, Vec::new());
+        Round {
+            team,
+            call,
+            number,
+            signature,
+            fingerprint,
+            agreed,
+            recipients,
+            _span: span,
+            _floor: self,
+        }
+    }
+}
+
+impl Drop for Floor<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let reason = format!("a panic interrupted {}", self.call.name);
+            self.team.engine.fail_with(&self.team.ranks, Error::Protocol(reason));
+        }
+        self.team.turns_ended.store(self.turn + 1, Release);
+    }
+}
+
+pub(crate) struct Round<'a> {
+    pub(crate) team: &'a Roster,
+    pub(crate) call: Call<'a>,
+    pub(super) number: u64,
+    pub(super) signature: Signature,
+    fingerprint: u64,
+    pub(super) agreed: bool,
+    /// Those sent to since the last [`settle`](Self::settle).
+    recipients: Vec<usize>,
+    _span: tracing::Span,
+    _floor: Floor<'a>,
+}
+
+impl Round<'_> {
+    /// A name for what this collective makes, the same on all members.
+    pub(crate) fn address(&self) -> Address {
+        Address { team: self.team.id, object: self.number }
+    }
+
+    fn tag(&self, stream: Stream) -> u64 {
+        match stream {
+            Stream::Agreement => self.number,
+            _ => self.fingerprint.wrapping_add(self.number),
+        }
+    }
+
+    pub(super) async fn send(&mut self, peer: usize, bytes: &[u8]) -> Result<()> {
+        self.send_on(Stream::Collective, peer, bytes).await
+    }
+
+    pub(super) async fn send_on(
+        &mut self,
+        stream: Stream,
+        peer: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let engine = self.call.engine;
+        self.recipients.push(peer);
+        for (header, piece) in engine.pieces(stream.of(self.team.id), self.tag(stream), bytes) {
+            self.call.until(Some(peer), || engine.try_send(peer, header, [piece, &[]])).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn receive(&self, peer: usize) -> Result<Vec<u8>> {
+        self.receive_on(Stream::Collective, peer).await
+    }
+
+    pub(super) async fn receive_exactly(&self, peer: usize, len: usize) -> Result<Vec<u8>> {
+        let bytes = self.receive(peer).await?;
+        if bytes.len() == len { Ok(bytes) } else { Err(self.out_of_step(peer)) }
+    }
+
+    pub(super) async fn receive_into(&self, peer: usize, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&self.receive_exactly(peer, into.len()).await?);
+        Ok(())
+    }
+
+    pub(super) async fn receive_on(&self, stream: Stream, peer: usize) -> Result<Vec<u8>> {
+        let key = (stream.of(self.team.id), peer as u64);
+        let mut wait = self.call.wait();
+        loop {
+            let letter = lock(&self.call.engine.mailbox).take(key, |_| true);
+            match letter {
+                Some(letter) if letter.tag == self.tag(stream) => return Ok(letter.bytes),
+                Some(_) => return Err(self.out_of_step(peer)),
+                None => self.pause(&mut wait, Some(peer)).await?,
+            }
+        }
+    }
+
+    /// Waits until no letter needs this rank's progress, since the caller may now block elsewhere.
+    pub(crate) async fn settle(&mut self) -> Result<()> {
+        while let Some(peer) = self.recipients.pop() {
+            self.call.until(Some(peer), || Ok(!self.call.engine.is_sending(peer))).await?;
+        }
+        Ok(())
+    }
+
+    async fn pause(&self, wait: &mut Wait<'_>, peer: Option<usize>) -> Result<()> {
+        if wait.is_checkpoint() && !self.agreed {
+            self.look_for_other_call()?;
+        }
+        wait.pause(peer).await
+    }
+
+    #[cold]
+    pub(super) fn out_of_step(&self, peer: usize) -> Error {
+        let me = self.call.engine.startup.rank;
+        self.give_up(format!(
+            "ranks disagree: rank {me} called {}, but rank {peer} made another call \
+             (TRANSPORT_CHECK=1 shows both)",
+            self.signature
+        ))
+    }
+
+    pub(super) fn give_up(&self, reason: String) -> Error {
+        self.call.engine.fail_with(&self.team.ranks, Error::Protocol(reason))
+    }
+
+    /// Runs `collective` in the backend, if it will. Says whether it did.
+    pub(super) async fn offer(&mut self, mut collective: Collective<'_>) -> Result<bool> {
+        let (slot, engine) = (&*self.team.group, self.call.engine);
+        let support = lock(slot).as_ref().map(|(group, _)| group.supports(&collective));
+        match support {
+            None | Some(Support::No) => return Ok(false),
+            Some(Support::IfAgreed) if !self.agreed => self.agree(Ok(())).await?,
+            Some(_) => {}
+        }
+        let mut wait = self.call.wait();
+        let error = loop {
+            let step = match &mut *lock(slot) {
+                Some((group, busy)) => {
+                    *busy = true;
+                    // SAFETY: the buffers stay borrowed until the call is done, abandoned or stranded.
+                    let step = unsafe { group.poll(&mut collective, self.fingerprint) };
+                    *busy = !matches!(step, Ok(Step::Done));
+                    step
+                }
+                None => Err(Error::Closed("the world has been finalized".into())),
+            };
+            let paused = match step {
+                Ok(Step::Done) => return Ok(true),
+                Ok(Step::Waiting(member)) => {
+                    let peer = member.and_then(|member| self.team.ranks.get(member).copied());
+                    self.pause(&mut wait, peer).await
+                }
+                Err(error) => Err(engine.fail_with(&self.team.ranks, error)),
+            };
+            if let Err(error) = paused {
+                break error;
+            }
+        };
+        let free = lock(slot).as_mut().is_none_or(|(group, _)| group.abandon());
+        if free { Err(error) } else { self.call.strand(error).await }
+    }
+
+    /// Gives a new team the backend's own collectives, if every member has them.
+    pub(crate) async fn make_group(&mut self) -> Result<()> {
+        let (team, engine) = (self.team, self.call.engine);
+        self.agree(Ok(())).await?;
+        if team.ranks.len() == 1 {
+            return Ok(());
+        }
+        let made = engine.backend.group(team.members());
+        let mut everywhere = [u8::from(matches!(made, Ok(Some(_))))];
+        self.agree_on(made.as_ref().map(drop).map_err(Error::clone), &mut everywhere).await?;
+        let (Some(mut group), [1]) = (made?, everywhere) else { return Ok(()) };
+
+        let keys = self.allgatherv(&group.key()).await?;
+        // SAFETY: these are the keys of this team's groups.
+        self.agree(unsafe { group.connect(&keys) }).await?;
+        self.agree(group.connected()).await?;
+        *lock(&team.group) = Some((group, false));
+        let mut groups = lock(&engine.groups);
+        groups.retain(|group| group.strong_count() > 0);
+        groups.push(Arc::downgrade(&team.group));
+        Ok(())
+    }
+}

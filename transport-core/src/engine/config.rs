@@ -1,0 +1,93 @@
+//! The settings that the safe layer reads.
+
+use std::time::Duration;
+
+use crate::{
+    backend::{AtomicCost, Capabilities, Scalar, Site},
+    error::Result,
+    settings::Settings,
+};
+
+/// The variables that this crate reads.
+pub const SETTINGS: &[&str] = &[
+    "TRANSPORT_ATOMICS",
+    "TRANSPORT_CHECK",
+    "TRANSPORT_COUNTERS",
+    "TRANSPORT_MAX_TRANSFER",
+    "TRANSPORT_NODES",
+    "TRANSPORT_PROGRESS",
+    "TRANSPORT_REPRODUCIBLE",
+    "TRANSPORT_TIMEOUT",
+    "TRANSPORT_WARN_AFTER",
+];
+
+/// Who drives progress for a future that is not ready.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Driver {
+    /// The future itself, by asking to be polled again.
+    Calls,
+    Host,
+    Thread,
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) atomics: Option<AtomicCost>,
+    pub(crate) check: bool,
+    pub(crate) counters: bool,
+    pub(crate) max_transfer: usize,
+    pub(crate) driver: Driver,
+    pub(crate) reproducible: bool,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) warn_after: Option<Duration>,
+}
+
+impl Config {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let cost = |site, coherent| Some(AtomicCost::new(site, coherent));
+        let atomics = [
+            ("auto", None),
+            ("owner", cost(Site::Owner, true)),
+            ("software", cost(Site::Software, false)),
+            ("adapter", cost(Site::Adapter, false)),
+            ("coherent-adapter", cost(Site::Adapter, true)),
+        ];
+        let drivers =
+            [("calls", Driver::Calls), ("host", Driver::Host), ("thread", Driver::Thread)];
+        let max_transfer = settings.number("TRANSPORT_MAX_TRANSFER", 8..=usize::MAX)?;
+        Ok(Self {
+            atomics: settings.choice("TRANSPORT_ATOMICS", &atomics)?.flatten(),
+            check: settings.flag("TRANSPORT_CHECK")?.unwrap_or(cfg!(debug_assertions)),
+            counters: settings.flag("TRANSPORT_COUNTERS")?.unwrap_or(false),
+            max_transfer: max_transfer.unwrap_or(usize::MAX),
+            driver: settings.choice("TRANSPORT_PROGRESS", &drivers)?.unwrap_or(Driver::Calls),
+            reproducible: settings.flag("TRANSPORT_REPRODUCIBLE")?.unwrap_or(false),
+            timeout: settings.timeout()?,
+            warn_after: settings.warn_after()?,
+        })
+    }
+
+    /// The settings on which ranks must agree, because they change the protocol.
+    pub(crate) fn shared(&self) -> String {
+        format!(
+            "TRANSPORT_CHECK={} and TRANSPORT_REPRODUCIBLE={}",
+            u8::from(self.check),
+            u8::from(self.reproducible)
+        )
+    }
+
+    /// The backend's claims, corrected by the user.
+    pub(crate) fn apply(&self, mut capabilities: Capabilities) -> Capabilities {
+        capabilities.max_transfer = capabilities.max_transfer.clamp(1, self.max_transfer);
+        capabilities.max_atomic_count = capabilities.max_atomic_count.max(1);
+        let Some(cost) = self.atomics else { return capabilities };
+        for &scalar in Scalar::ALL {
+            for op in scalar.ops().each() {
+                if !matches!(capabilities.atomic(scalar, op).site, Site::Owner | Site::Cpu) {
+                    capabilities.set_atomics(scalar, op.into(), cost);
+                }
+            }
+        }
+        capabilities
+    }
+}

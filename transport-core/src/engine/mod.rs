@@ -1,0 +1,266 @@
+//! One rank's state, and the progress loop that serves all of its teams.
+//!
+//! Every waiting operation is an `async fn` that polls for its condition and never registers a
+//! waker. A blocking call polls one on its own stack ([`wait`]); any other hands it to the engine
+//! ([`tasks`]), which wakes the user's future when it ends.
+
+mod channels;
+mod config;
+mod links;
+mod mailbox;
+mod replies;
+mod serve;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod wait;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Mutex, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+pub(crate) use channels::Endpoint;
+pub use channels::{Handler, Sender};
+pub use config::SETTINGS;
+pub(crate) use config::{Config, Driver};
+pub(crate) use mailbox::{Letter, Stream};
+pub(crate) use tasks::{Task, Transfer};
+pub(crate) use wait::{Call, Wait};
+
+use crate::{
+    backend::{Capabilities, Group, Scope, Startup, Transport, lock, say},
+    counters::Tally,
+    error::{Error, Result},
+    memory::Memories,
+    wire::{Address, Header, Kind},
+};
+
+/// A team's own collectives, which the engine must be able to drop before the backend ends.
+pub(crate) type GroupSlot = Mutex<Option<(Box<dyn Group>, Busy)>>;
+
+/// Whether a collective is under way in a group.
+pub(crate) type Busy = bool;
+
+pub(crate) struct Engine {
+    // Windows are declared first so that they are dropped before their backend.
+    pub(crate) memories: Memories,
+    pub(crate) backend: Box<dyn Transport>,
+    pub(crate) startup: Startup,
+    pub(crate) config: Config,
+    capabilities: [Capabilities; 4],
+    pub(crate) limits: Limits,
+    failure: OnceLock<Error>,
+    /// Held by the one thread that is receiving.
+    inbox: Mutex<Inbox>,
+    links: links::Links,
+    pub(crate) mailbox: Mutex<mailbox::Mailbox>,
+    pub(crate) replies: Mutex<replies::Replies>,
+    pub(crate) channels: channels::Channels,
+    pub(crate) groups: Mutex<Vec<Weak<GroupSlot>>>,
+    pub(crate) tasks: tasks::Tasks,
+    pub(crate) idle: wait::Idle,
+    pub(crate) tally: Option<Tally>,
+    thread: OnceLock<std::thread::Thread>,
+    pub(crate) contexts: AtomicU64,
+    numbers: AtomicU64,
+    teams: AtomicU64,
+    started: Instant,
+}
+
+/// The sizes that operations are split at: the tightest of any scope.
+pub(crate) struct Limits {
+    /// What one message can carry after its header, a multiple of 8.
+    pub(crate) payload: usize,
+    pub(crate) transfer: usize,
+    pub(crate) atomic_count: usize,
+}
+
+struct Inbox {
+    sequencer: links::Sequencer,
+    server: serve::Server,
+}
+
+impl Engine {
+    pub(crate) fn new(backend: Box<dyn Transport>, startup: Startup) -> Result<Self> {
+        let config = Config::read(&startup.settings)?;
+        let capabilities: [_; 4] = std::array::from_fn(|i| {
+            config.apply(backend.capabilities(Scope::new(i & 1 != 0, i & 2 != 0)))
+        });
+        let least = |limit: fn(&Capabilities) -> usize| {
+            capabilities.iter().map(limit).fold(usize::MAX, usize::min)
+        };
+        let max_message = least(|c| c.max_message);
+        if max_message < 1024 {
+            let reason = format!("a backend must carry 1024-byte messages, not {max_message}");
+            return Err(Error::Invalid(reason));
+        }
+        let ranks = startup.size();
+        Ok(Self {
+            memories: Memories::default(),
+            limits: Limits {
+                payload: (max_message.min(1 << 30) - Header::SIZE) / 8 * 8,
+                transfer: least(|c| c.max_transfer),
+                atomic_count: least(|c| c.max_atomic_count),
+            },
+            failure: OnceLock::new(),
+            inbox: Mutex::new(Inbox {
+                sequencer: links::Sequencer::new(ranks),
+                server: serve::Server::default(),
+            }),
+            links: links::Links::new(ranks),
+            mailbox: Mutex::default(),
+            replies: Mutex::default(),
+            channels: channels::Channels::default(),
+            groups: Mutex::default(),
+            tasks: tasks::Tasks::default(),
+            idle: wait::Idle::new(&startup, capabilities[0].modelled),
+            tally: config.counters.then(Tally::default),
+            thread: OnceLock::new(),
+            contexts: AtomicU64::new(0),
+            numbers: AtomicU64::new(1),
+            teams: AtomicU64::new(1),
+            started: Instant::now(),
+            backend,
+            startup,
+            config,
+            capabilities,
+        })
+    }
+
+    pub(crate) fn capabilities(&self, scope: Scope) -> &Capabilities {
+        &self.capabilities[usize::from(scope.same_node) + 2 * usize::from(scope.attached)]
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.backend.now().unwrap_or_else(|| self.started.elapsed())
+    }
+
+    /// A number that this rank has never used, and that is not zero.
+    pub(crate) fn unique_number(&self) -> u64 {
+        self.numbers.fetch_add(1, Relaxed)
+    }
+
+    /// A team id that no rank has used. The world's is 0.
+    pub(crate) fn unique_team(&self) -> u64 {
+        let number = self.teams.fetch_add(1, Relaxed);
+        number * self.startup.size() as u64 + self.startup.rank as u64
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, counter: impl FnOnce(&Tally) -> &AtomicU64, amount: usize) {
+        if let Some(tally) = &self.tally {
+            counter(tally).fetch_add(amount as u64, Relaxed);
+        }
+    }
+
+    /// Receives, retries, and advances at most `tasks` operations. Says whether anything happened.
+    pub(crate) fn progress(&self, tasks: usize) -> bool {
+        let mut busy = false;
+        if let Ok(mut inbox) = self.inbox.try_lock()
+            && self.failure.get().is_none()
+        {
+            match self.shield("a message handler", || self.receive(&mut inbox)) {
+                Some(Ok(received)) => busy = received,
+                Some(Err(error)) => drop(self.fail(error)),
+                None => {}
+            }
+        }
+        busy | self.poll_tasks(tasks)
+    }
+
+    /// Returns once no thread is receiving. After a failure, none starts to.
+    pub(crate) fn wait_for_receiver(&self) {
+        drop(lock(&self.inbox));
+    }
+
+    fn receive(&self, inbox: &mut Inbox) -> Result<bool> {
+        let Inbox { sequencer, server } = inbox;
+        let mut handle = |header: &Header, payload: &[u8]| match header.kind {
+            Kind::Mail => lock(&self.mailbox).receive(header, payload),
+            Kind::Channel => self.channels.receive(self, header, payload),
+            Kind::Put | Kind::Get | Kind::Atomic | Kind::Flush => {
+                server.serve(self, header, payload)
+            }
+            Kind::Reply | Kind::Refusal => lock(&self.replies).receive(header, payload),
+            Kind::Failure => Err(Error::PeerFailed {
+                rank: header.source(),
+                reason: format!("has failed: {}", String::from_utf8_lossy(payload)),
+            }),
+        };
+        let mut deliver = |message: &[u8]| {
+            if self.failure.get().is_none()
+                && let Err(error) = sequencer.accept(message, &mut handle)
+            {
+                self.fail(error);
+            }
+        };
+        let arrived = self.backend.progress(&mut deliver)? | self.loop_back(&mut deliver);
+        Ok(arrived | self.retry_backlogs()? | self.channels.poll(self)?)
+    }
+
+    /// Runs foreign code. Its panic must not unwind through a call whose buffers a library holds,
+    /// so it fails the world instead.
+    fn shield<T>(&self, what: &str, work: impl FnOnce() -> T) -> Option<T> {
+        let report = |panic: Box<dyn std::any::Any + Send>| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            self.fail(Error::Protocol(format!("{what} panicked: {text}")));
+        };
+        catch_unwind(AssertUnwindSafe(work)).map_err(report).ok()
+    }
+
+    #[inline]
+    pub(crate) fn alive(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Makes every later call fail. Returns the first failure, which is the one that counts.
+    #[cold]
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let failure = self.failure.get_or_init(|| {
+            if !matches!(error, Error::Closed(_)) {
+                tracing::error!(rank = self.startup.rank, %error, "the world has failed");
+            }
+            error
+        });
+        self.memories.all().iter().for_each(|memory| memory.close());
+        self.wake_thread();
+        failure.clone()
+    }
+
+    /// Fails, and tries to tell `peers`, which may be waiting for this rank.
+    pub(crate) fn fail_with(&self, peers: &[usize], error: Error) -> Error {
+        let text = error.to_string();
+        let text = &text.as_bytes()[..text.len().min(self.limits.payload)];
+        let failure = self.fail(error);
+        for &peer in peers.iter().filter(|&&peer| peer != self.startup.rank) {
+            // A peer that this does not reach learns of the failure when this rank exits.
+            let _ =
+                self.try_send(peer, Header::new(Kind::Failure, Address::default(), 0), [text, &[]]);
+        }
+        failure
+    }
+
+    /// Passes on a backend's result, and fails the world if it is fatal.
+    #[inline]
+    pub(crate) fn watch<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| if error.is_fatal() { self.fail(error) } else { error })
+    }
+
+    pub(crate) fn abort(&self, status: i32) -> ! {
+        self.backend.abort(status);
+        self.startup.bootstrap.abort(status);
+        std::process::exit(status)
+    }
+
+    fn abort_because(&self, reason: impl std::fmt::Display) -> ! {
+        say(format_args!("rank {}: {reason}", self.startup.rank));
+        self.abort(1)
+    }
+}

@@ -1,0 +1,165 @@
+//! Operations that the engine carries on while their caller does something else.
+
+use std::{
+    collections::BTreeMap,
+    pin::Pin,
+    sync::{
+        Arc, Mutex,
+        atomic::{
+            AtomicBool, AtomicU64, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+    task::{Context, Waker},
+};
+
+use super::{Call, Driver, Engine, wait::TASKS_PER_POLL};
+use crate::{backend::lock, error::Result};
+
+type Operation = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Marks a task as a put, get or atomic, which a later flush must wait for.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub(crate) context: u64,
+    pub(crate) peer: usize,
+}
+
+pub(crate) struct Task {
+    number: u64,
+    transfer: Option<Transfer>,
+    operation: Mutex<Option<Operation>>,
+    ended: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Task {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.load(Acquire)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    live: Mutex<BTreeMap<u64, Arc<Task>>>,
+    count: AtomicUsize,
+    /// Where the round robin goes on.
+    cursor: AtomicU64,
+}
+
+impl Tasks {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count.load(Acquire) == 0
+    }
+}
+
+impl Engine {
+    /// Starts `operation` at once, and keeps it going.
+    pub(crate) fn spawn(&self, transfer: Option<Transfer>, operation: Operation) -> Arc<Task> {
+        let task = Arc::new(Task {
+            number: self.unique_number(),
+            transfer,
+            operation: Mutex::new(Some(operation)),
+            ended: AtomicBool::new(false),
+            waker: Mutex::new(None),
+        });
+        let mut live = lock(&self.tasks.live);
+        live.insert(task.number, task.clone());
+        self.tasks.count.store(live.len(), Release);
+        drop(live);
+        if !self.advance(&task) {
+            self.wake_thread();
+        }
+        task
+    }
+
+    /// Polls `task`, unless another thread is doing so, and says whether it has ended.
+    pub(crate) fn advance(&self, task: &Task) -> bool {
+        let Ok(mut slot) = task.operation.try_lock() else { return task.has_ended() };
+        let Some(operation) = slot.as_mut() else { return task.has_ended() };
+        let failed = self.failure.get().is_some();
+        let poll = || operation.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        match self.shield("a non-blocking operation", poll) {
+            Some(false) if !failed => return false,
+            Some(true) => *slot = None,
+            // Stranded: a library may still use what the operation owns.
+            _ => std::mem::forget(slot.take()),
+        }
+        drop(slot);
+        self.retire(task);
+        true
+    }
+
+    /// Stops a task that has lent nothing to a library.
+    pub(crate) fn cancel(&self, task: &Task) {
+        *lock(&task.operation) = None;
+        self.retire(task);
+    }
+
+    fn retire(&self, task: &Task) {
+        let mut live = lock(&self.tasks.live);
+        live.remove(&task.number);
+        self.tasks.count.store(live.len(), Release);
+        drop(live);
+        task.ended.store(true, Release);
+        let waker = lock(&task.waker).take();
+        if let Some(waker) = waker {
+            self.shield("a waker", || waker.wake());
+        }
+    }
+
+    /// One poll of a user's future: says whether `task` has ended, or else sees that `waker` will
+    /// be woken.
+    pub(crate) fn poll_for(&self, task: &Task, waker: &Waker) -> bool {
+        if task.has_ended() {
+            return true;
+        }
+        if self.config.driver == Driver::Calls {
+            self.progress_politely(TASKS_PER_POLL);
+            return self.advance(task) || {
+                waker.wake_by_ref();
+                false
+            };
+        }
+        *lock(&task.waker) = Some(waker.clone());
+        self.advance(task)
+    }
+
+    #[inline]
+    pub(super) fn poll_tasks(&self, budget: usize) -> bool {
+        let tasks = &self.tasks;
+        let mut ended = false;
+        for _ in 0..tasks.count.load(Relaxed).min(budget) {
+            let live = lock(&tasks.live);
+            let next = live.range(tasks.cursor.load(Relaxed)..).next().or(live.first_key_value());
+            let Some(task) = next.map(|(_, task)| task.clone()) else { break };
+            tasks.cursor.store(task.number + 1, Relaxed);
+            drop(live);
+            ended |= self.advance(&task);
+        }
+        ended
+    }
+}
+
+impl Call<'_> {
+    /// Waits for the `chosen` transfers that have been started so far.
+    pub(crate) async fn earlier_transfers(self, chosen: impl Fn(Transfer) -> bool) -> Result<()> {
+        let tasks = &self.engine.tasks;
+        if tasks.is_empty() {
+            return Ok(());
+        }
+        let (mut from, end) = (0, self.engine.unique_number());
+        let mut wait = self.wait();
+        loop {
+            let oldest = lock(&tasks.live).range(from..end).find_map(|(&number, task)| {
+                Some((number, task.transfer.filter(|&transfer| chosen(transfer))?.peer))
+            });
+            let Some((number, peer)) = oldest else { return Ok(()) };
+            if std::mem::replace(&mut from, number) != number {
+                wait = self.wait();
+            }
+            wait.pause(Some(peer)).await?;
+        }
+    }
+}

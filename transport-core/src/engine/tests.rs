@@ -1,0 +1,117 @@
+//! Hostile bytes against everything that decodes a message.
+
+use std::sync::Arc;
+
+use proptest::{collection::vec, prelude::*};
+
+use super::{links::Sequencer, mailbox::Mailbox, serve::Server};
+use crate::{
+    Result, Settings, World,
+    backend::{Bootstrap, Capabilities, Scope, Startup, Transport, lock},
+    wire::{Address, Header, Kind},
+};
+
+/// A job of one rank, which never needs a network.
+struct Alone;
+
+impl Bootstrap for Alone {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn size(&self) -> usize {
+        1
+    }
+
+    fn allgather(&self, mine: &[u8], _: &mut dyn FnMut() -> Result<()>) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![mine.to_vec()])
+    }
+}
+
+// SAFETY: it delivers nothing.
+unsafe impl Transport for Alone {
+    fn capabilities(&self, _: Scope) -> Capabilities {
+        Capabilities::new("alone")
+    }
+
+    fn send(&self, _: usize, _: &[&[u8]]) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn progress(&self, _: &mut dyn FnMut(&[u8])) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+fn alone() -> World {
+    World::start(Box::new(Alone), Startup::new(Arc::new(Alone), [0].into(), Settings::default()))
+        .unwrap()
+}
+
+fn numbered(sequence: u32) -> Vec<u8> {
+    bytemuck::bytes_of(&Header { sequence, ..Header::new(Kind::Mail, Address::default(), 0) })
+        .to_vec()
+}
+
+fn near_the_limits() -> impl Strategy<Value = u64> {
+    prop_oneof![6 => 0..40_u64, 1 => u64::MAX - 40.., 1 => any::<u64>()]
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_header_that_parses_is_what_was_sent(bytes in vec(prop_oneof![9 => Just(0), 1 => any::<u8>()], 0..70)) {
+        if let Ok((header, payload)) = Header::parse(&bytes, 3) {
+            prop_assert!(header.source() < 3);
+            prop_assert_eq!([bytemuck::bytes_of(&header), payload].concat(), bytes);
+        }
+    }
+
+    #[test]
+    fn messages_are_handled_once_and_in_order(order in Just((0..20).collect::<Vec<u32>>()).prop_shuffle(), again in 0..20_u32) {
+        let (mut sequencer, mut handled) = (Sequencer::new(1), Vec::new());
+        for &sequence in &order {
+            let record = |header: &Header, _: &[u8]| {
+                handled.push(header.sequence);
+                Ok(())
+            };
+            sequencer.accept(&numbered(sequence), record).unwrap();
+        }
+        prop_assert_eq!(handled, (0..20).collect::<Vec<_>>());
+        prop_assert!(sequencer.accept(&numbered(again), |_, _| Ok(())).is_err());
+    }
+
+    #[test]
+    fn a_letter_arrives_only_at_its_stated_length(len in near_the_limits(), piece in vec(any::<u8>(), 0..40)) {
+        let mut mailbox = Mailbox::default();
+        let received = mailbox.receive(&Header { len, ..Header::new(Kind::Mail, Address::default(), 0) }, &piece);
+        prop_assert_eq!(received.is_ok(), piece.len() as u64 <= len);
+        prop_assert_eq!(mailbox.find(Address::default(), 0).is_some(), piece.len() as u64 == len);
+    }
+
+    #[test]
+    fn a_reply_that_nobody_awaits_is_refused(token in near_the_limits()) {
+        let reply = Header::new(Kind::Reply, Address::default(), token);
+        prop_assert!(lock(&alone().engine().replies).receive(&reply, &[]).is_err());
+    }
+
+    #[test]
+    fn no_request_writes_outside_its_region(
+        kind in prop::sample::select(&[Kind::Put, Kind::Get, Kind::Atomic][..]),
+        (scalar, op, token) in (0..12_u16, 0..12_u16, 0..2_u64),
+        (offset, len) in (near_the_limits(), near_the_limits()),
+        factor in prop::sample::select(&[0, 1, 2, 4, 8, 16][..]),
+    ) {
+        let world = alone();
+        let mut words = [0_u64; 12];
+        // SAFETY: the middle words outlive the region, and are not used meanwhile.
+        let region = unsafe { world.share_raw(words.as_mut_ptr().add(4), 4) }.unwrap();
+        let header = Header { scalar, op, offset, len, ..Header::new(kind, region.handle().memory.id, token) };
+        let payload = vec![0xff; len.min(40) as usize * factor];
+        let served = Server::default().serve(world.engine(), &header, &payload);
+        drop(region);
+        prop_assert_eq!([&words[..4], &words[8..]], [[0; 4]; 2]);
+        prop_assert!(served.is_ok() || words == [0; 12]);
+    }
+}

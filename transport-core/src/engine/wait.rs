@@ -1,0 +1,184 @@
+//! Waiting: how a call blocks, idles, warns and times out.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use super::{Driver, Engine};
+use crate::{
+    backend::{Startup, lock, warn},
+    error::{Awaited, Error, Result},
+    sys,
+};
+
+/// How many of the engine's other operations a waiting call advances between its own polls.
+pub(super) const TASKS_PER_POLL: usize = 8;
+
+/// The clock is too slow to read on every poll.
+const POLLS_PER_CHECK: u32 = 128;
+
+/// With a progress thread serving peers, a wait that has been idle for this long sleeps.
+const LONG_IDLE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Idle {
+    /// Fruitless polls before giving up the core: none if another rank needs it.
+    spins: u32,
+    pub(crate) hook: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
+}
+
+impl Idle {
+    pub(super) fn new(startup: &Startup, modelled: bool) -> Self {
+        let crowded = modelled || startup.ranks_on_machine > sys::cores();
+        Self { spins: if crowded { 0 } else { 256 }, hook: Mutex::new(None) }
+    }
+}
+
+impl Engine {
+    /// Drives progress until `operation` ends.
+    #[inline]
+    pub(crate) fn block_on<T>(&self, operation: impl Future<Output = T>) -> T {
+        let mut operation = pin!(operation);
+        let mut context = Context::from_waker(Waker::noop());
+        let mut lull = Lull::default();
+        loop {
+            let failure = self.failure.get();
+            if let Poll::Ready(result) = operation.as_mut().poll(&mut context) {
+                return result;
+            }
+            self.between_polls(failure, &mut lull);
+        }
+    }
+
+    fn between_polls(&self, failure: Option<&Error>, lull: &mut Lull) {
+        if let Some(error) = failure {
+            // Only a stranded operation stays pending after a failure.
+            self.abort_because(format_args!(
+                "{error}; aborting, as the library still has a buffer"
+            ));
+        }
+        if self.progress(TASKS_PER_POLL) {
+            *lull = Lull::default();
+        } else if lull.spins < self.idle.spins {
+            lull.spins += 1;
+        } else if !self.backend.idle() {
+            let hook = lock(&self.idle.hook).clone();
+            match hook {
+                Some(hook) => drop(self.shield("the idle hook", || hook())),
+                None if self.config.driver == Driver::Thread && lull.is_long(self.now()) => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    /// Progress for a caller that does its own waiting, and may be in another rank's way.
+    pub(crate) fn progress_politely(&self, tasks: usize) -> bool {
+        let busy = self.progress(tasks);
+        if !busy && self.idle.spins == 0 && !self.backend.idle() {
+            std::thread::yield_now();
+        }
+        busy
+    }
+
+    pub(crate) fn call(&self, name: &'static str) -> Call<'_> {
+        Call { engine: self, name }
+    }
+}
+
+#[derive(Default)]
+struct Lull {
+    spins: u32,
+    since: Option<Duration>,
+}
+
+impl Lull {
+    fn is_long(&mut self, now: Duration) -> bool {
+        now.saturating_sub(*self.since.get_or_insert(now)) > LONG_IDLE
+    }
+}
+
+/// A user's call, by the name that warnings and errors give it.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub(crate) engine: &'a Engine,
+    pub(crate) name: &'static str,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(crate) fn wait(self) -> Wait<'a> {
+        Wait { call: self, polls: 0, since: None, warned: false }
+    }
+
+    /// Waits until `ready`, for the world rank `peer`.
+    pub(crate) async fn until(
+        self,
+        peer: Option<usize>,
+        mut ready: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let mut wait = self.wait();
+        while !ready()? {
+            wait.pause(peer).await?;
+        }
+        Ok(())
+    }
+
+    /// Never returns, because a library still has a buffer that returning would free. The task is
+    /// leaked whole; a blocking call, whose buffer is the caller's, aborts the job.
+    pub(crate) async fn strand<T>(self, error: Error) -> T {
+        self.engine.fail(error);
+        std::future::pending().await
+    }
+}
+
+/// One wait for one thing, which is what the warning and the timeout apply to.
+pub(crate) struct Wait<'a> {
+    call: Call<'a>,
+    polls: u32,
+    since: Option<Duration>,
+    warned: bool,
+}
+
+impl Wait<'_> {
+    /// Lets progress run once. Fails if the world has, or if the wait has lasted too long.
+    pub(crate) async fn pause(&mut self, peer: Option<usize>) -> Result<()> {
+        self.call.engine.alive()?;
+        self.polls = self.polls.wrapping_add(1);
+        if self.is_checkpoint() {
+            self.check_clock(peer)?;
+        }
+        let mut paused = false;
+        let once = |_: &mut Context<'_>| match std::mem::replace(&mut paused, true) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        };
+        std::future::poll_fn(once).await;
+        Ok(())
+    }
+
+    /// True now and then, for checks that are too slow for every poll.
+    #[inline]
+    pub(crate) fn is_checkpoint(&self) -> bool {
+        self.polls % POLLS_PER_CHECK == POLLS_PER_CHECK - 1
+    }
+
+    #[cold]
+    fn check_clock(&mut self, peer: Option<usize>) -> Result<()> {
+        let Call { engine, name: call } = self.call;
+        let now = engine.now();
+        let waited = now.saturating_sub(*self.since.get_or_insert(now));
+        if engine.config.timeout.is_some_and(|limit| waited >= limit) {
+            return Err(engine.fail(Error::Timeout { call, peer, waited }));
+        }
+        if !self.warned && engine.config.warn_after.is_some_and(|limit| waited >= limit) {
+            self.warned = true;
+            let (rank, seconds, peer) = (engine.startup.rank, waited.as_secs_f64(), Awaited(peer));
+            warn(format_args!("rank {rank}: {call} has waited {seconds:.1} s for {peer}"));
+        }
+        Ok(())
+    }
+}

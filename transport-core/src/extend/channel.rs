@@ -1,0 +1,64 @@
+//! Opening and closing a channel.
+
+use std::{fmt, sync::Arc};
+
+use super::{Handler, Sender};
+use crate::{collective::Signature, engine::Endpoint, error::Result, request::Request, team::Team};
+
+/// Ordered messages between the members of a team, handled as they arrive.
+///
+/// Dropping it closes this rank's end, and later messages to it are discarded.
+pub struct Channel {
+    endpoint: Arc<Endpoint>,
+    team: Team,
+}
+
+impl Channel {
+    /// Opens a channel once every member can receive. Collective.
+    ///
+    /// It fails on all members unless they pass the same `call` and `detail`, which an error then
+    /// shows, and none passes an error in place of a handler.
+    pub fn open(
+        team: &Team,
+        call: &'static str,
+        detail: impl fmt::Display,
+        handler: Result<Arc<dyn Handler>>,
+    ) -> Request<Self> {
+        let signature = Signature::new(call).detail(detail);
+        team.spawn(|team, turn| async move {
+            let mut round = turn.begin(&team.0, signature).await?;
+            let channel = handler.map(|handler| {
+                let (address, ranks) = (round.address(), team.0.ranks.clone());
+                let endpoint = Arc::new(Endpoint { address, ranks, me: team.rank(), handler });
+                team.engine().channels.open(endpoint.clone());
+                Self { endpoint, team: team.clone() }
+            });
+            let vote = channel.as_ref().map(drop).map_err(Clone::clone);
+            round.agree(vote).await.and(channel)
+        })
+    }
+
+    /// The sending end.
+    #[inline]
+    pub fn sender(&self) -> Sender<'_> {
+        Sender { engine: self.team.engine(), endpoint: &self.endpoint }
+    }
+
+    /// The team that it belongs to.
+    #[inline]
+    pub fn team(&self) -> &Team {
+        &self.team
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.team.engine().channels.close(&self.endpoint);
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Channel of {:?}", self.team)
+    }
+}

@@ -1,0 +1,53 @@
+//! What a library needs to add a protocol of its own, as aggregation does. All of it is safe.
+//!
+//! A [`Channel`] carries messages that any wait handles as they arrive. Its [`Handler`] reaches
+//! this rank's part of a region through [`Shared`] or a [`Loan`]. The library's own calls wait with
+//! [`until`].
+
+mod channel;
+mod owner;
+
+pub use channel::Channel;
+pub use owner::{Cells, Lent, Loan, Shared, prefetch};
+
+pub use crate::engine::{Handler, Sender};
+use crate::{backend::Work, error::Result, request::Request, team::Team};
+
+/// Drives progress until `ready`. `call` and the member `peer` are named if the wait is too long.
+pub fn until(
+    team: &Team,
+    call: &'static str,
+    peer: Option<usize>,
+    ready: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    team.engine().block_on(waiting(team, call, peer, ready))
+}
+
+/// [`until`], without blocking. It goes on if the request is dropped. `ready` runs inside any call
+/// that drives progress, and must not wait.
+pub fn until_async(
+    team: &Team,
+    call: &'static str,
+    peer: Option<usize>,
+    ready: impl FnMut() -> Result<bool> + Send + 'static,
+) -> Request<()> {
+    let own = team.clone();
+    Request::start(team.engine(), None, async move { waiting(&own, call, peer, ready).await })
+}
+
+async fn waiting(
+    team: &Team,
+    call: &'static str,
+    peer: Option<usize>,
+    ready: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let peer = peer.map(|member| team.world_rank(member)).transpose()?;
+    team.engine().alive()?;
+    team.engine().call(call).until(peer, ready).await
+}
+
+/// Tells a simulated network that the CPU has done `count` units of `work`. Others ignore it.
+#[inline]
+pub fn charge(team: &Team, work: Work, count: usize) {
+    team.engine().backend.charge(work, count);
+}

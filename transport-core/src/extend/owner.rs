@@ -1,0 +1,139 @@
+//! This rank's part of a region, for code that runs inside progress.
+//!
+//! The closures here run under the region's lock, so they must not wait or use the region again.
+
+use std::{marker::PhantomData, slice, sync::Arc};
+
+use crate::{
+    backend::{AtomicOp, cpu},
+    error::Result,
+    number::Number,
+    region::{Element, Exclusive, Handle, Phase, Region},
+    request::Request,
+};
+
+/// This rank's part of a region while other ranks may be using it too.
+#[derive(Clone)]
+pub struct Shared<T> {
+    handle: Arc<Handle>,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Element> Shared<T> {
+    /// It does not count as a handle, so it does not hinder an exclusive phase, but fails in one.
+    pub fn new(region: &Region<T>) -> Self {
+        Self { handle: region.handle().clone(), element: PhantomData }
+    }
+
+    /// Runs `access` on the cells.
+    #[inline]
+    pub fn with<R>(&self, access: impl FnOnce(Cells<'_, T>) -> R) -> Result<R> {
+        self.handle.memory.local.share(|base, bytes| {
+            access(Cells { start: base.cast(), len: bytes / size_of::<T>(), lock: PhantomData })
+        })
+    }
+}
+
+/// Elements that others may touch at the same time. An index out of bounds gives `None`.
+#[derive(Clone, Copy)]
+pub struct Cells<'a, T> {
+    start: *mut T,
+    len: usize,
+    lock: PhantomData<&'a T>,
+}
+
+impl<T: Element> Cells<'_, T> {
+    #[inline(always)]
+    fn at(self, index: usize) -> Option<*mut T> {
+        (index < self.len).then(|| self.start.wrapping_add(index))
+    }
+
+    /// Reads an element.
+    #[inline(always)]
+    pub fn get(self, index: usize) -> Option<T> {
+        let mut value = T::zeroed();
+        // SAFETY: in bounds, and aligned as every element is.
+        unsafe { cpu::read(self.at(index)?, slice::from_mut(&mut value)) };
+        Some(value)
+    }
+
+    /// Writes an element.
+    #[inline(always)]
+    pub fn set(self, index: usize, value: T) -> Option<()> {
+        // SAFETY: as in `get`.
+        unsafe { cpu::write(self.at(index)?, slice::from_ref(&value)) };
+        Some(())
+    }
+
+    /// Starts bringing an element into the cache.
+    #[inline(always)]
+    pub fn prefetch(self, index: usize) {
+        cpu::prefetch(self.start.wrapping_add(index));
+    }
+}
+
+impl<T: Number> Cells<'_, T> {
+    /// Applies `op` with a CPU atomic, and returns the old value. That is atomic with respect to a
+    /// domain only if its [`cost`](crate::Atomics::cost) is CPU-coherent.
+    #[inline(always)]
+    pub fn atomic(self, index: usize, op: AtomicOp, operand: T, expected: T) -> Option<T> {
+        let at = self
+            .at(index)
+            .filter(|at| align_of::<T>() == size_of::<T>() || at.addr() % size_of::<T>() == 0)?;
+        // SAFETY: in bounds and aligned.
+        Some(unsafe { cpu::atomic(at, op, operand, expected) })
+    }
+}
+
+/// An exclusive phase whose slice has been handed to a [`Lent`].
+#[must_use = "the region stays closed unless the phase is finished"]
+pub struct Loan<'a, T> {
+    phase: Phase,
+    region: PhantomData<&'a mut [T]>,
+}
+
+impl<'a, T: Element> Loan<'a, T> {
+    /// Trades a guard for access that can be kept in a handler.
+    pub fn new(exclusive: Exclusive<'a, T>) -> (Self, Lent<T>) {
+        let phase = exclusive.phase;
+        phase.handle.memory.local.lend(phase.number);
+        let lent = Lent { handle: phase.handle.clone(), phase: phase.number, element: PhantomData };
+        (Self { phase, region: PhantomData }, lent)
+    }
+
+    /// [`Exclusive::finish_async`]. The [`Lent`] fails from then on.
+    pub fn finish(self) -> Request<()> {
+        self.phase.finish()
+    }
+
+    /// Lets go of the region's borrow, so that the phase can be finished from a task. The region
+    /// itself stays closed until then.
+    pub fn unbind(self) -> Loan<'static, T> {
+        Loan { phase: self.phase, region: PhantomData }
+    }
+}
+
+/// This rank's part of a region during an exclusive phase, for one thread at a time.
+#[derive(Clone)]
+pub struct Lent<T> {
+    handle: Arc<Handle>,
+    phase: u64,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Element> Lent<T> {
+    /// Runs `access` on the elements.
+    #[inline]
+    pub fn with<R>(&self, access: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        self.handle.memory.local.own(self.phase, |base, bytes| {
+            // SAFETY: `own` holds the only access for the length of the call.
+            access(unsafe { slice::from_raw_parts_mut(base.cast(), bytes / size_of::<T>()) })
+        })
+    }
+}
+
+/// Starts bringing `elements[index]` into the cache. The index may be out of bounds.
+#[inline(always)]
+pub fn prefetch<T>(elements: &[T], index: usize) {
+    cpu::prefetch(elements.as_ptr().wrapping_add(index));
+}

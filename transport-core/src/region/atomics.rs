@@ -1,0 +1,412 @@
+//! Atomic operations.
+
+use std::{fmt, ops::Deref, slice, sync::Arc};
+
+use super::{
+    Exclusive, Handle, Region,
+    domain::{Domain, Form, check_ops},
+    shape::Shape::{self, Indexed, Run},
+};
+use crate::{
+    backend::{AtomicCost, cpu},
+    collective::{Signature, Turn},
+    error::Result,
+    memory::Origin,
+    number::Number,
+    op::{AtomicOp, Ops},
+    request::Request,
+};
+
+/// A region whose cells are updated atomically, by a set of operations that was declared up front.
+///
+/// The team picks one path for the whole set (CPU, library, or the cell's owner), because the
+/// paths are not atomic with respect to each other. So use one domain for any one cell. Puts and
+/// gets, which this derefs to, are not atomic.
+///
+/// An operation that fetches has taken effect when it returns. Any other is like a put: it is
+/// visible, and ordered with later operations, only after a flush.
+#[derive(Clone)]
+pub struct Atomics<T> {
+    region: Region<T>,
+    domain: Domain,
+    /// The operations that may run on the CPU.
+    inline: Ops,
+}
+
+impl<T: Number> Region<T> {
+    /// Makes a domain for `ops` and loads on this region's elements. Collective, except on memory
+    /// that one rank has [shared](crate::Team::share).
+    pub fn atomics(&self, ops: Ops) -> Result<Atomics<T>> {
+        self.atomics_async(ops).wait()
+    }
+
+    /// [`atomics`](Self::atomics), without blocking.
+    pub fn atomics_async(&self, ops: Ops) -> Request<Atomics<T>> {
+        let region = self.clone();
+        let vote = check_ops(T::SCALAR, ops).and_then(|()| self.require_alignment(size_of::<T>()));
+        if matches!(self.handle().memory.origin, Origin::Shared | Origin::Opened) {
+            return Request::ready(
+                vote.map(|()| Atomics::new(region, Domain::without_library(ops, false))),
+            );
+        }
+        self.team().spawn(|_, turn| async move {
+            let domain = agree_on_domain::<T>(region.handle(), turn, ops, vote).await?;
+            Ok(Atomics::new(region, domain))
+        })
+    }
+}
+
+async fn agree_on_domain<T: Number>(
+    handle: &Arc<Handle>,
+    turn: Turn,
+    ops: Ops,
+    vote: Result<()>,
+) -> Result<Domain> {
+    let (region, all) = (handle.memory.id.object, ops | Ops::LOAD);
+    let signature =
+        Signature::of::<T>("atomics").detail(format_args!("with {all} on region {region}"));
+    let mut round = turn.begin(&handle.team.0, signature).await?;
+    Domain::agree(&mut round, handle, T::SCALAR, ops, vote).await
+}
+
+macro_rules! shorthands {
+    ($($op:ident: $update:ident, $fetch:ident, $what:literal;)*) => {$(
+        #[doc = concat!($what, ".")]
+        #[inline(always)]
+        pub fn $update(&self, rank: usize, index: usize, operand: T) -> Result<()> {
+            self.update(rank, index, AtomicOp::$op, operand)
+        }
+
+        #[doc = concat!($what, ", and returns what the cell held.")]
+        #[inline(always)]
+        pub fn $fetch(&self, rank: usize, index: usize, operand: T) -> Result<T> {
+            self.fetch(rank, index, AtomicOp::$op, operand)
+        }
+    )*};
+}
+
+impl<T: Number> Atomics<T> {
+    pub(super) fn new(region: Region<T>, domain: Domain) -> Self {
+        let inline = if domain.cost.cpu_coherent { domain.ops } else { Ops::empty() };
+        Self { region, domain, inline }
+    }
+
+    /// The operations that were declared.
+    pub fn ops(&self) -> Ops {
+        self.domain.ops
+    }
+
+    /// The path that the team has chosen, the same on every member.
+    pub fn cost(&self) -> AtomicCost {
+        self.domain.cost
+    }
+
+    /// A handle to the same cells whose operations belong to `context`.
+    pub fn in_context(&self, context: &crate::Context) -> Self {
+        Self::new(self.region.in_context(context), self.domain)
+    }
+
+    /// [`Region::exclusive`], during which no rank can use atomics on the region.
+    pub fn exclusive(&mut self) -> Result<Exclusive<'_, T>> {
+        self.region.exclusive()
+    }
+
+    /// [`exclusive`](Self::exclusive), without blocking.
+    pub fn exclusive_async(&mut self) -> impl Future<Output = Result<Exclusive<'_, T>>> + Send {
+        self.region.exclusive_async()
+    }
+
+    /// Reads a cell.
+    #[inline(always)]
+    pub fn load(&self, rank: usize, index: usize) -> Result<T> {
+        self.fetch(rank, index, AtomicOp::Load, T::default())
+    }
+
+    shorthands! {
+        Add: add, fetch_add, "Adds `operand` to a cell";
+        Min: min, fetch_min, "Lowers a cell to `operand`";
+        Max: max, fetch_max, "Raises a cell to `operand`";
+        And: and, fetch_and, "Clears the bits of a cell that `operand` lacks";
+        Or: or, fetch_or, "Sets the bits of a cell that `operand` has";
+        Xor: xor, fetch_xor, "Flips the bits of a cell that `operand` has";
+    }
+
+    /// Writes a cell.
+    #[inline(always)]
+    pub fn store(&self, rank: usize, index: usize, value: T) -> Result<()> {
+        self.update(rank, index, AtomicOp::Store, value)
+    }
+
+    /// Writes a cell, and returns what it held.
+    #[inline(always)]
+    pub fn swap(&self, rank: usize, index: usize, value: T) -> Result<T> {
+        self.fetch(rank, index, AtomicOp::Swap, value)
+    }
+
+    /// Writes `value` to a cell if its bits are those of `expected`, and returns what it held.
+    #[inline(always)]
+    pub fn compare_swap(&self, rank: usize, index: usize, expected: T, value: T) -> Result<T> {
+        self.one(rank, index, AtomicOp::CompareSwap, Form::Compare, [value, expected])
+    }
+
+    /// Applies `op` to a cell: any operation but load, swap and compare-swap.
+    #[inline(always)]
+    pub fn update(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operand: T,
+    ) -> Result<()> {
+        self.one(rank, index, op.into(), Form::Update, [operand; 2]).map(drop)
+    }
+
+    /// Applies `op` to a cell and returns what it held: any operation but store and compare-swap.
+    #[inline(always)]
+    pub fn fetch(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operand: T,
+    ) -> Result<T> {
+        self.one(rank, index, op.into(), Form::Fetch, [operand; 2])
+    }
+
+    /// [`update`](Self::update) on adjacent cells. Each cell is atomic, the slice is not.
+    pub fn update_slice(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operands: &[T],
+    ) -> Result<()> {
+        self.many(rank, Run(index), op.into(), Form::Update, [operands; 2], &mut [])
+    }
+
+    /// [`fetch`](Self::fetch) on adjacent cells, into `old`.
+    pub fn fetch_slice(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operands: &[T],
+        old: &mut [T],
+    ) -> Result<()> {
+        self.many(rank, Run(index), op.into(), Form::Fetch, [operands; 2], old)
+    }
+
+    /// [`compare_swap`](Self::compare_swap) on adjacent cells, into `old`.
+    pub fn compare_swap_slice(
+        &self,
+        rank: usize,
+        index: usize,
+        expected: &[T],
+        values: &[T],
+        old: &mut [T],
+    ) -> Result<()> {
+        self.many(rank, Run(index), AtomicOp::CompareSwap, Form::Compare, [values, expected], old)
+    }
+
+    /// [`update`](Self::update) on the cells at `indices`, several at a time and in any order.
+    pub fn update_indexed(
+        &self,
+        rank: usize,
+        indices: &[usize],
+        op: impl Into<AtomicOp>,
+        operands: &[T],
+    ) -> Result<()> {
+        self.many(rank, Indexed(indices.into()), op.into(), Form::Update, [operands; 2], &mut [])
+    }
+
+    /// [`fetch`](Self::fetch) on the cells at `indices`, several at a time and in any order.
+    pub fn fetch_indexed(
+        &self,
+        rank: usize,
+        indices: &[usize],
+        op: impl Into<AtomicOp>,
+        operands: &[T],
+        old: &mut [T],
+    ) -> Result<()> {
+        self.many(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands; 2], old)
+    }
+
+    /// [`update`](Self::update), without blocking.
+    pub fn update_async(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operand: T,
+    ) -> Request<()> {
+        self.start(rank, Run(index), op.into(), Form::Update, [vec![operand], vec![]]).map(drop)
+    }
+
+    /// [`fetch`](Self::fetch), without blocking.
+    pub fn fetch_async(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operand: T,
+    ) -> Request<T> {
+        self.start(rank, Run(index), op.into(), Form::Fetch, [vec![operand], vec![]])
+            .map(|old| old[0])
+    }
+
+    /// [`compare_swap`](Self::compare_swap), without blocking.
+    pub fn compare_swap_async(
+        &self,
+        rank: usize,
+        index: usize,
+        expected: T,
+        value: T,
+    ) -> Request<T> {
+        self.compare_swap_slice_async(rank, index, vec![expected], vec![value]).map(|old| old[0])
+    }
+
+    /// [`update_slice`](Self::update_slice), without blocking.
+    pub fn update_slice_async(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operands: Vec<T>,
+    ) -> Request<()> {
+        self.start(rank, Run(index), op.into(), Form::Update, [operands, vec![]]).map(drop)
+    }
+
+    /// [`fetch_slice`](Self::fetch_slice), without blocking.
+    pub fn fetch_slice_async(
+        &self,
+        rank: usize,
+        index: usize,
+        op: impl Into<AtomicOp>,
+        operands: Vec<T>,
+    ) -> Request<Vec<T>> {
+        self.start(rank, Run(index), op.into(), Form::Fetch, [operands, vec![]])
+    }
+
+    /// [`compare_swap_slice`](Self::compare_swap_slice), without blocking.
+    pub fn compare_swap_slice_async(
+        &self,
+        rank: usize,
+        index: usize,
+        expected: Vec<T>,
+        values: Vec<T>,
+    ) -> Request<Vec<T>> {
+        self.start(rank, Run(index), AtomicOp::CompareSwap, Form::Compare, [values, expected])
+    }
+
+    /// [`update_indexed`](Self::update_indexed), without blocking.
+    pub fn update_indexed_async(
+        &self,
+        rank: usize,
+        indices: Vec<usize>,
+        op: impl Into<AtomicOp>,
+        operands: Vec<T>,
+    ) -> Request<()> {
+        self.start(rank, Indexed(indices.into()), op.into(), Form::Update, [operands, vec![]])
+            .map(drop)
+    }
+
+    /// [`fetch_indexed`](Self::fetch_indexed), without blocking.
+    pub fn fetch_indexed_async(
+        &self,
+        rank: usize,
+        indices: Vec<usize>,
+        op: impl Into<AtomicOp>,
+        operands: Vec<T>,
+    ) -> Request<Vec<T>> {
+        self.start(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands, vec![]])
+    }
+
+    /// Whether [`update`](Self::update) would accept these arguments.
+    pub(super) fn check_update(&self, rank: usize, index: usize, op: AtomicOp) -> Result<()> {
+        self.domain.check(op, Form::Update)?;
+        self.access.bounds(rank, size_of::<T>())?.check(index, 1)
+    }
+
+    #[inline(always)]
+    fn one(
+        &self,
+        rank: usize,
+        index: usize,
+        op: AtomicOp,
+        form: Form,
+        [operand, expected]: [T; 2],
+    ) -> Result<T> {
+        match self.mapped(rank, index, 1) {
+            // SAFETY: the cell is in bounds, and a domain is made only on aligned cells.
+            Some(at) if self.inline.has(op) && form.allows(op) => {
+                Ok(unsafe { cpu::atomic(at, op, operand, expected) })
+            }
+            _ => self.routed(rank, index, op, form, operand, expected),
+        }
+    }
+
+    #[inline(never)]
+    fn routed(
+        &self,
+        rank: usize,
+        index: usize,
+        op: AtomicOp,
+        form: Form,
+        operand: T,
+        expected: T,
+    ) -> Result<T> {
+        let mut old = T::default();
+        let inputs = [slice::from_ref(&operand), slice::from_ref(&expected)];
+        let operation = self.domain.operation(op, form, inputs, slice::from_mut(&mut old))?;
+        // SAFETY: the buffers outlive the blocking call, and the cells are aligned.
+        unsafe { self.access.adjacent(rank, index, &operation) }.map(|()| old)
+    }
+
+    fn many(
+        &self,
+        rank: usize,
+        shape: Shape<'_>,
+        op: AtomicOp,
+        form: Form,
+        inputs: [&[T]; 2],
+        old: &mut [T],
+    ) -> Result<()> {
+        let operation = self.domain.operation(op, form, inputs, old)?;
+        // SAFETY: as in `routed`.
+        unsafe { self.access.blocking(rank, shape, operation) }
+    }
+
+    fn start(
+        &self,
+        rank: usize,
+        shape: Shape<'static>,
+        op: AtomicOp,
+        form: Form,
+        inputs: [Vec<T>; 2],
+    ) -> Request<Vec<T>> {
+        let domain = self.domain;
+        let old = vec![T::default(); if form == Form::Update { 0 } else { inputs[0].len() }];
+        // SAFETY: the operation points into these three vectors, and the cells are aligned.
+        let request = unsafe {
+            self.access.start(rank, shape, (inputs, old), move |([operands, expected], old)| {
+                domain.operation(op, form, [operands, expected], old)
+            })
+        };
+        request.map(|(_, old)| old)
+    }
+}
+
+impl<T> Deref for Atomics<T> {
+    type Target = Region<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Region<T> {
+        &self.region
+    }
+}
+
+impl<T> fmt::Debug for Atomics<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Atomics({}) of {:?}", self.domain.ops, self.region)
+    }
+}

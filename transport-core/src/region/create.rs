@@ -1,0 +1,176 @@
+//! The calls that make a region, and the checks that come before any memory is touched.
+
+use std::ptr::NonNull;
+
+use super::{
+    Atomics, Element, Region,
+    domain::{Domain, check_ops},
+    expose::{Source, expose},
+    release::reclaim,
+};
+use crate::{
+    backend::Scope,
+    collective::{Round, Signature, Turn},
+    error::{Error, Result},
+    number::Number,
+    op::Ops,
+    request::Request,
+    sys,
+    team::Team,
+    value::decode,
+};
+
+/// Mappings of one memory in two processes agree only within a page.
+const MAX_ALIGN: usize = 4096;
+
+/// Below this, asking how much memory is left costs more than the region does.
+const SMALL: u128 = 1 << 20;
+
+impl Team {
+    /// Makes a region with `len` zeroed elements on this rank, aligned to at least 64 bytes.
+    /// Collective; the lengths may differ.
+    ///
+    /// If any member cannot provide its part, the call fails on all and the job can go on.
+    pub fn region<T: Element>(&self, len: usize) -> Result<Region<T>> {
+        self.region_async(len).wait()
+    }
+
+    /// [`region`](Self::region), without blocking.
+    pub fn region_async<T: Element>(&self, len: usize) -> Request<Region<T>> {
+        self.start_region("region", len, Ok(Source::Allocate))
+    }
+
+    /// Makes a region with one domain for `ops` and loads. Collective; the lengths may differ.
+    pub fn atomics<T: Number>(&self, len: usize, ops: Ops) -> Result<Atomics<T>> {
+        self.atomics_async(len, ops).wait()
+    }
+
+    /// [`atomics`](Self::atomics), without blocking.
+    pub fn atomics_async<T: Number>(&self, len: usize, ops: Ops) -> Request<Atomics<T>> {
+        self.spawn(|team, turn| async move {
+            let signature =
+                Signature::of::<T>("atomics").detail(format_args!("with {}", ops | Ops::LOAD));
+            let source = check_ops(T::SCALAR, ops).map(|()| Source::Allocate);
+            let (region, mut round) = team.creating(turn, signature, len, source).await?;
+            let domain = Domain::agree(&mut round, region.handle(), T::SCALAR, ops, Ok(())).await?;
+            Ok(Atomics::new(region, domain))
+        })
+    }
+
+    /// Makes a region of each member's `data`, in place. Collective. [`Region::detach`] gives the
+    /// vector back.
+    pub fn attach<T: Element>(&self, data: Vec<T>) -> Result<Region<T>> {
+        self.attach_async(data).wait()
+    }
+
+    /// [`attach`](Self::attach), without blocking.
+    pub fn attach_async<T: Element>(&self, data: Vec<T>) -> Request<Region<T>> {
+        self.start_region("attach", data.len(), Ok(Source::owned(data)))
+    }
+
+    /// [`attach`](Self::attach) for memory that the host goes on owning.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be valid for `len` elements until [`Region::detach`] or the world's `finalize`
+    /// has succeeded, or this call has failed with an error that is not fatal. Meanwhile other
+    /// ranks may write there at any time, so no reference to the memory may exist. No thread may
+    /// use the region while the world is finalized.
+    pub unsafe fn attach_raw<T: Element>(&self, start: *mut T, len: usize) -> Result<Region<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.attach_raw_async(start, len) }.wait()
+    }
+
+    /// [`attach_raw`](Self::attach_raw), without blocking.
+    ///
+    /// # Safety
+    ///
+    /// As for `attach_raw`.
+    pub unsafe fn attach_raw_async<T: Element>(
+        &self,
+        start: *mut T,
+        len: usize,
+    ) -> Request<Region<T>> {
+        self.start_region(
+            "attach",
+            len,
+            borrowed(start, len).map(|start| Source::Attach(start.cast(), None)),
+        )
+    }
+
+    fn start_region<T: Element>(
+        &self,
+        name: &'static str,
+        len: usize,
+        source: Result<Source>,
+    ) -> Request<Region<T>> {
+        self.spawn(|team, turn| async move {
+            Ok(team.creating(turn, Signature::of::<T>(name), len, source).await?.0)
+        })
+    }
+
+    async fn creating<T: Element>(
+        &self,
+        turn: Turn,
+        signature: Signature,
+        len: usize,
+        source: Result<Source>,
+    ) -> Result<(Region<T>, Round<'_>)> {
+        const { assert!(align_of::<T>() <= MAX_ALIGN, "elements can be aligned to 4096 at most") };
+        let mut round = turn.begin(&self.0, signature).await?;
+        reclaim(&mut round, source.as_ref().map(drop).map_err(Error::clone)).await?;
+        let source = source?;
+        let sizes =
+            agree_on_sizes(&mut round, len as u128 * size_of::<T>() as u128, &source).await?;
+        // SAFETY: a source is a vector of `len` elements, or has come with the promise of as many.
+        let memory = unsafe { expose(&mut round, source, &sizes, align_of::<T>()) }.await?;
+        Ok((Region::new(self.clone(), memory), round))
+    }
+}
+
+/// Checks the address of memory that the host lends.
+pub(super) fn borrowed<T>(start: *mut T, len: usize) -> Result<NonNull<T>> {
+    match NonNull::new(start) {
+        _ if len == 0 => Ok(NonNull::dangling()),
+        Some(start) if start.is_aligned() && len <= isize::MAX as usize / size_of::<T>() => {
+            Ok(start)
+        }
+        _ => Err(Error::Invalid(format!(
+            "{start:p} cannot be the start of {len} elements aligned to {}",
+            align_of::<T>()
+        ))),
+    }
+}
+
+/// Returns every member's size, once all know that they can provide theirs.
+async fn agree_on_sizes(round: &mut Round<'_>, bytes: u128, source: &Source) -> Result<Vec<usize>> {
+    let (team, engine) = (round.team, round.call.engine);
+    let sizes = decode::<u128>(&round.allgather(&bytes.to_ne_bytes()).await?)?;
+    let too_large = |rank: usize, reason| Error::TooLarge { rank, bytes: sizes[rank], reason };
+    if let Some(rank) = sizes.iter().position(|&size| size > isize::MAX as u128 / 2) {
+        return Err(too_large(rank, "that exceeds the address space".into()));
+    }
+
+    let allocates = matches!(source, Source::Allocate);
+    let here =
+        |&member: &usize| engine.startup.loopback || engine.startup.is_local(team.ranks[member]);
+    let neighbours = || (0..sizes.len()).filter(here);
+    let total: u128 = neighbours().map(|member| sizes[member]).sum();
+    let available = (allocates && total > SMALL).then(sys::available_memory).flatten();
+    let most = engine.capabilities(Scope::new(team.same_node, !allocates)).max_regions;
+    let vote = match available.filter(|&available| available < total) {
+        Some(available) => {
+            let largest = neighbours().max_by_key(|&member| sizes[member]).unwrap_or(team.me);
+            Err(too_large(
+                largest,
+                format!("its machine has {available} bytes available for {total}"),
+            ))
+        }
+        None if engine.memories.count() >= most => {
+            Err(too_large(team.me, format!("the backend allows {most} live regions")))
+        }
+        None => Ok(()),
+    };
+    round.agree(vote).await?;
+    Ok(sizes.into_iter().map(|size| size as usize).collect())
+}

@@ -1,0 +1,176 @@
+//! The collectives that move values without combining them.
+//!
+//! Each has a private `async fn`, which its blocking form polls and its `_async` form spawns.
+
+use super::Team;
+use crate::{
+    collective::{Round, Signature, Turn},
+    error::{Error, Result},
+    request::Request,
+    transfer::{ALL, flush_contexts},
+    value::{Landing, Value, bytes_of, decode},
+};
+
+impl Team {
+    /// Completes all of this rank's earlier puts and atomics, then waits for every member.
+    pub fn barrier(&self) -> Result<()> {
+        self.engine().block_on(self.meeting(self.0.take_turn()))
+    }
+
+    /// [`barrier`](Self::barrier), without blocking.
+    pub fn barrier_async(&self) -> Request<()> {
+        self.spawn(|team, turn| async move { team.meeting(turn).await })
+    }
+
+    async fn meeting(&self, turn: Turn) -> Result<()> {
+        let mut round = self.begin(turn, Ok(Signature::new("barrier"))).await?;
+        // The others must not be left waiting because an owner refused one of our writes.
+        let flushed = flush_contexts(round.call, ALL).await;
+        round.barrier().await.and(flushed)
+    }
+
+    /// Copies `data` from `root` to every member, where it must have the same length.
+    pub fn broadcast<T: Value>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        self.engine().block_on(self.broadcasting(self.0.take_turn(), root, data))
+    }
+
+    /// [`broadcast`](Self::broadcast), without blocking.
+    pub fn broadcast_async<T: Value>(&self, root: usize, mut data: Vec<T>) -> Request<Vec<T>> {
+        self.spawn(|team, turn| async move {
+            team.broadcasting(turn, root, &mut data).await.map(|()| data)
+        })
+    }
+
+    async fn broadcasting<T: Value>(&self, turn: Turn, root: usize, data: &mut [T]) -> Result<()> {
+        let signature = self.rooted(Signature::of::<T>("broadcast").count(data.len()), root);
+        let mut landing = Landing::new(data);
+        self.begin(turn, signature).await?.broadcast(root, landing.bytes()).await?;
+        landing.commit()
+    }
+
+    /// Gives `root` the members' equally long `data`, joined in rank order, and the others `None`.
+    pub fn gather<T: Value>(&self, root: usize, data: &[T]) -> Result<Option<Vec<T>>> {
+        self.engine().block_on(self.gathering(self.0.take_turn(), root, data))
+    }
+
+    /// [`gather`](Self::gather), without blocking.
+    pub fn gather_async<T: Value>(&self, root: usize, data: Vec<T>) -> Request<Option<Vec<T>>> {
+        self.spawn(|team, turn| async move { team.gathering(turn, root, &data).await })
+    }
+
+    async fn gathering<T: Value>(
+        &self,
+        turn: Turn,
+        root: usize,
+        data: &[T],
+    ) -> Result<Option<Vec<T>>> {
+        let signature = self.rooted(Signature::of::<T>("gather").count(data.len()), root);
+        let all = self.begin(turn, signature).await?.gather(root, bytes_of(data)).await?;
+        all.as_deref().map(decode).transpose()
+    }
+
+    /// Returns the members' equally long `data`, joined in rank order.
+    pub fn allgather<T: Value>(&self, data: &[T]) -> Result<Vec<T>> {
+        self.engine().block_on(self.allgathering(self.0.take_turn(), data))
+    }
+
+    /// [`allgather`](Self::allgather), without blocking.
+    pub fn allgather_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<T>> {
+        self.spawn(|team, turn| async move { team.allgathering(turn, &data).await })
+    }
+
+    async fn allgathering<T: Value>(&self, turn: Turn, data: &[T]) -> Result<Vec<T>> {
+        let signature = Signature::of::<T>("allgather").count(data.len());
+        decode(&self.begin(turn, Ok(signature)).await?.allgather(bytes_of(data)).await?)
+    }
+
+    /// Returns each member's `data`, whose lengths may differ.
+    pub fn allgatherv<T: Value>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
+        self.engine().block_on(self.allgathering_any(self.0.take_turn(), data))
+    }
+
+    /// [`allgatherv`](Self::allgatherv), without blocking.
+    pub fn allgatherv_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<Vec<T>>> {
+        self.spawn(|team, turn| async move { team.allgathering_any(turn, &data).await })
+    }
+
+    async fn allgathering_any<T: Value>(&self, turn: Turn, data: &[T]) -> Result<Vec<Vec<T>>> {
+        let mut round = self.begin(turn, Ok(Signature::of::<T>("allgatherv"))).await?;
+        round.allgatherv(bytes_of(data)).await?.into_iter().map(|block| decode(&block)).collect()
+    }
+
+    /// Cuts `data` into one equal block for each member, and returns the blocks meant for this
+    /// one, joined in rank order.
+    pub fn alltoall<T: Value>(&self, data: &[T]) -> Result<Vec<T>> {
+        self.engine().block_on(self.transposing(self.0.take_turn(), data))
+    }
+
+    /// [`alltoall`](Self::alltoall), without blocking.
+    pub fn alltoall_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<T>> {
+        self.spawn(|team, turn| async move { team.transposing(turn, &data).await })
+    }
+
+    async fn transposing<T: Value>(&self, turn: Turn, data: &[T]) -> Result<Vec<T>> {
+        let (len, size) = (data.len(), self.size());
+        let signature = match len % size {
+            0 => Ok(Signature::of::<T>("alltoall").count(len)),
+            _ => Err(Error::Invalid(format!(
+                "alltoall cannot divide {len} elements among {size} ranks"
+            ))),
+        };
+        decode(&self.begin(turn, signature).await?.alltoall(bytes_of(data)).await?)
+    }
+
+    /// Sends `blocks[i]`, of any length, to member `i`, and returns the block from each.
+    pub fn alltoallv<T: Value>(&self, blocks: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        let blocks = blocks.iter().map(AsRef::as_ref).collect();
+        self.engine().block_on(self.transposing_any(self.0.take_turn(), blocks))
+    }
+
+    /// [`alltoallv`](Self::alltoallv), without blocking.
+    pub fn alltoallv_async<T: Value>(&self, blocks: Vec<Vec<T>>) -> Request<Vec<Vec<T>>> {
+        self.spawn(|team, turn| async move {
+            let blocks = blocks.iter().map(Vec::as_slice).collect();
+            team.transposing_any(turn, blocks).await
+        })
+    }
+
+    async fn transposing_any<T: Value>(
+        &self,
+        turn: Turn,
+        blocks: Vec<&[T]>,
+    ) -> Result<Vec<Vec<T>>> {
+        let (len, size) = (blocks.len(), self.size());
+        let signature = match len == size {
+            true => Ok(Signature::of::<T>("alltoallv")),
+            false => Err(Error::Invalid(format!("alltoallv got {len} blocks for {size} ranks"))),
+        };
+        let blocks: Vec<_> = blocks.into_iter().map(bytes_of).collect();
+        let incoming = self.begin(turn, signature).await?.alltoallv(&blocks).await?;
+        incoming.into_iter().map(|block| decode(&block)).collect()
+    }
+
+    pub(super) fn rooted(&self, signature: Signature, root: usize) -> Result<Signature> {
+        self.0.rank_of(root).map(|_| signature.root(root))
+    }
+
+    /// Starts a collective whose arguments gave `signature`, or else passes the turn on.
+    #[inline]
+    pub(super) async fn begin(
+        &self,
+        turn: Turn,
+        signature: Result<Signature>,
+    ) -> Result<Round<'_>> {
+        let name = signature.as_ref().map_or("a collective", |signature| signature.name);
+        let floor = turn.come(&self.0, name).await?;
+        if !self.engine().config.check {
+            return Ok(floor.begin(signature?));
+        }
+        // While checking, the others must hear of a bad argument that only this rank passed.
+        let refused =
+            |error: &Error| Signature::new(name).detail(format_args!("that failed: {error}"));
+        let mut round = floor.begin(signature.as_ref().map_or_else(refused, Signature::clone));
+        let agreed = round.agree(Ok(())).await;
+        signature.and(agreed).map(|()| round)
+    }
+}

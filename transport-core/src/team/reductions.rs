@@ -1,0 +1,175 @@
+//! The collectives that combine values.
+
+use std::slice;
+
+use super::Team;
+use crate::{
+    collective::{Combiner, Round, Signature, Turn},
+    error::{Error, Result},
+    operator::{Description, Reduction},
+    request::Request,
+    value::{Landing, Value, bytes_of, decode},
+};
+
+impl Team {
+    /// Combines the members' `input`, element by element, into `output` on all of them.
+    ///
+    /// All members get the same bits. With `TRANSPORT_REPRODUCIBLE=1` those bits depend only on
+    /// the inputs and the number of ranks.
+    pub fn allreduce<T: Value>(
+        &self,
+        input: &[T],
+        output: &mut [T],
+        op: impl Reduction<T>,
+    ) -> Result<()> {
+        self.engine().block_on(self.allreducing(self.0.take_turn(), Some(input), output, &op))
+    }
+
+    /// [`allreduce`](Self::allreduce), with the output written over the input.
+    pub fn allreduce_in_place<T: Value>(
+        &self,
+        data: &mut [T],
+        op: impl Reduction<T>,
+    ) -> Result<()> {
+        self.engine().block_on(self.allreducing(self.0.take_turn(), None, data, &op))
+    }
+
+    /// [`allreduce`](Self::allreduce) of one value.
+    pub fn allreduce_one<T: Value>(&self, mut value: T, op: impl Reduction<T>) -> Result<T> {
+        self.allreduce_in_place(slice::from_mut(&mut value), op).map(|()| value)
+    }
+
+    /// [`allreduce`](Self::allreduce), without blocking.
+    pub fn allreduce_async<T: Value>(
+        &self,
+        mut data: Vec<T>,
+        op: impl Reduction<T> + 'static,
+    ) -> Request<Vec<T>> {
+        self.spawn(|team, turn| async move {
+            team.allreducing(turn, None, &mut data, &op).await.map(|()| data)
+        })
+    }
+
+    /// [`allreduce_one`](Self::allreduce_one), without blocking.
+    pub fn allreduce_one_async<T: Value>(
+        &self,
+        mut value: T,
+        op: impl Reduction<T> + 'static,
+    ) -> Request<T> {
+        self.spawn(|team, turn| async move {
+            team.allreducing(turn, None, slice::from_mut(&mut value), &op).await.map(|()| value)
+        })
+    }
+
+    #[inline]
+    async fn allreducing<T: Value>(
+        &self,
+        turn: Turn,
+        input: Option<&[T]>,
+        output: &mut [T],
+        op: &impl Reduction<T>,
+    ) -> Result<()> {
+        let (given, room) = (input.unwrap_or(output).len(), output.len());
+        let signature = match given == room {
+            true => Ok(Signature::of::<T>("allreduce")),
+            false => {
+                Err(Error::Invalid(format!("allreduce got {given} inputs but room for {room}")))
+            }
+        };
+        let (mut round, description) = self.begin_reduction(turn, signature, output, op).await?;
+        let prepared = op.prepare(bytes_of(input.unwrap_or(output)));
+        let input = prepared.as_deref().or(input.map(bytes_of));
+        let combiner = Combiner { combine: &|into, next| op.combine(into, next), description };
+        let mut landing = Landing::new(output);
+        round.allreduce(input, landing.bytes(), combiner).await?;
+        landing.commit()
+    }
+
+    /// Gives `root` the members' `data`, combined element by element, and the others `None`.
+    pub fn reduce<T: Value>(
+        &self,
+        root: usize,
+        data: &[T],
+        op: impl Reduction<T>,
+    ) -> Result<Option<Vec<T>>> {
+        self.engine().block_on(self.folding(self.0.take_turn(), Some(root), data, &op))
+    }
+
+    /// [`reduce`](Self::reduce), without blocking.
+    pub fn reduce_async<T: Value>(
+        &self,
+        root: usize,
+        data: Vec<T>,
+        op: impl Reduction<T> + 'static,
+    ) -> Request<Option<Vec<T>>> {
+        self.spawn(|team, turn| async move { team.folding(turn, Some(root), &data, &op).await })
+    }
+
+    /// Combines the `data` of all lower ranks, element by element. Rank 0 gets `None`.
+    pub fn exclusive_scan<T: Value>(
+        &self,
+        data: &[T],
+        op: impl Reduction<T>,
+    ) -> Result<Option<Vec<T>>> {
+        self.engine().block_on(self.folding(self.0.take_turn(), None, data, &op))
+    }
+
+    /// [`exclusive_scan`](Self::exclusive_scan) of one value.
+    pub fn exclusive_scan_one<T: Value>(
+        &self,
+        value: T,
+        op: impl Reduction<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.exclusive_scan(&[value], op)?.and_then(|mut values| values.pop()))
+    }
+
+    /// [`exclusive_scan`](Self::exclusive_scan), without blocking.
+    pub fn exclusive_scan_async<T: Value>(
+        &self,
+        data: Vec<T>,
+        op: impl Reduction<T> + 'static,
+    ) -> Request<Option<Vec<T>>> {
+        self.spawn(|team, turn| async move { team.folding(turn, None, &data, &op).await })
+    }
+
+    /// A reduction to `root`, or without one a scan.
+    async fn folding<T: Value>(
+        &self,
+        turn: Turn,
+        root: Option<usize>,
+        data: &[T],
+        op: &impl Reduction<T>,
+    ) -> Result<Option<Vec<T>>> {
+        let signature = match root {
+            Some(root) => self.rooted(Signature::of::<T>("reduce"), root),
+            None => Ok(Signature::of::<T>("exclusive_scan")),
+        };
+        let (mut round, description) = self.begin_reduction(turn, signature, data, op).await?;
+        let mut bytes = op.prepare(bytes_of(data)).unwrap_or_else(|| bytes_of(data).to_vec());
+        let combiner = Combiner { combine: &|into, next| op.combine(into, next), description };
+        match root {
+            Some(root) => round.reduce(root, &mut bytes, combiner).await?,
+            None => round.exclusive_scan(&mut bytes, combiner).await?,
+        }
+        let has_result = root.map_or(self.rank() != 0, |root| root == self.rank());
+        has_result.then(|| decode(&bytes)).transpose()
+    }
+
+    #[inline]
+    async fn begin_reduction<T: Value>(
+        &self,
+        turn: Turn,
+        signature: Result<Signature>,
+        data: &[T],
+        op: &impl Reduction<T>,
+    ) -> Result<(Round<'_>, Description)> {
+        let (description, bytes) = (op.describe(), size_of_val(data));
+        let signature = signature.and_then(|signature| match description.clone()? {
+            Description { element, .. } if bytes % element != 0 => Err(Error::Invalid(format!(
+                "{bytes} bytes are not a whole number of {element}-byte records"
+            ))),
+            description => Ok(signature.count(data.len()).operator(description)),
+        });
+        Ok((self.begin(turn, signature).await?, description?))
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeping several operations in flight, and getting their buffers back whatever happens.
+
+use super::path::{Path, Piece};
+use crate::{
+    backend::{Posted, Ticket},
+    engine::Call,
+    error::Result,
+};
+
+const DEPTH: usize = 16;
+
+type Pending<'a> = (Path<'a>, Ticket);
+
+/// Posts each piece in turn, and ends when all are done.
+///
+/// # Safety
+/// Each piece must meet the terms of [`Path::post`] until this ends, and the future must not be
+/// dropped before then. `started` must not be spent.
+pub(super) async unsafe fn pipeline<'a>(
+    call: Call<'a>,
+    started: Option<Pending<'a>>,
+    mut pieces: impl Iterator<Item = (Path<'a>, Piece)>,
+) -> Result<()> {
+    let engine = call.engine;
+    let mut flying = [None; DEPTH];
+    flying[0] = started;
+    let (mut posted, mut done) = (usize::from(started.is_some()), 0);
+    let mut next = pieces.next();
+    let mut wait = call.wait();
+
+    let error = 'flight: loop {
+        while let Some((path, piece)) = next.filter(|_| posted - done < DEPTH) {
+            // SAFETY: the caller's promise.
+            match unsafe { path.post(engine, &piece) } {
+                Ok(Posted::Done) => {}
+                Ok(Posted::Pending(ticket)) => {
+                    flying[posted % DEPTH] = Some((path, ticket));
+                    posted += 1;
+                }
+                Ok(Posted::TryAgain) => break,
+                Err(error) => break 'flight error,
+            }
+            (next, wait) = (pieces.next(), call.wait());
+        }
+        let awaited = match (flying[done % DEPTH], next) {
+            (None, None) => return Ok(()),
+            (None, Some((path, _))) => path,
+            // SAFETY: a ticket leaves `flying` as soon as it is spent.
+            (Some((path, ticket)), _) => match unsafe { path.test(engine, ticket) } {
+                Ok(true) => {
+                    flying[done % DEPTH] = None;
+                    (done, wait) = (done + 1, call.wait());
+                    continue;
+                }
+                Ok(false) => path,
+                Err(error) => break error,
+            },
+        };
+        if let Err(error) = wait.pause(Some(awaited.peer())).await {
+            break error;
+        }
+    };
+
+    let mut free = true;
+    for (path, ticket) in flying.into_iter().flatten() {
+        // SAFETY: these are the tickets that are not spent.
+        free &= unsafe { path.abandon(engine, ticket) };
+    }
+    if free { Err(error) } else { call.strand(error).await }
+}
+
+/// Blocks on one piece, at no more cost than the post if that is all it takes.
+///
+/// # Safety
+/// `piece` must meet the terms of [`Path::post`].
+#[inline(always)]
+pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Result<()> {
+    #[inline(never)]
+    unsafe fn rest(
+        call: Call<'_>,
+        path: Path<'_>,
+        piece: &Piece,
+        ticket: Option<Ticket>,
+    ) -> Result<()> {
+        let again = ticket.is_none().then_some((path, *piece));
+        let started = ticket.map(|ticket| (path, ticket));
+        // SAFETY: the caller's promise; `block_on` polls to the end.
+        call.engine.block_on(unsafe { pipeline(call, started, again.into_iter()) })
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match path.post(call.engine, piece)? {
+            Posted::Done => Ok(()),
+            Posted::Pending(ticket) => rest(call, path, piece, Some(ticket)),
+            Posted::TryAgain => rest(call, path, piece, None),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The start and end of a job.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering::Acquire},
+};
+
+use crate::{
+    backend::{Startup, Transport, lock},
+    collective::{Roster, Round, Signature},
+    engine::{Driver, Engine},
+    error::{Error, Result},
+    team::Team,
+    transfer::{ALL, flush_contexts},
+};
+
+/// The [`Team`] of all ranks, which it derefs to. Clones are handles to the same world.
+#[derive(Debug, Clone)]
+pub struct World(Team);
+
+impl World {
+    /// Starts a world on `backend`. Collective. Programs call `transport::run` or
+    /// `transport::init` instead, which choose the backend.
+    pub fn start(backend: Box<dyn Transport>, startup: Startup) -> Result<Self> {
+        let (rank, ranks) = (startup.rank, (0..startup.size()).collect());
+        let _span = tracing::info_span!("start", rank).entered();
+        let engine = Arc::new(Engine::new(backend, startup)?);
+        let team = Team(Arc::new(Roster::new(engine.clone(), 0, ranks, rank)));
+        engine
+            .block_on(async {
+                let signature =
+                    Signature::new("start").detail(format_args!("with {}", engine.config.shared()));
+                let mut round = team.0.take_turn().begin(&team.0, signature).await?;
+                round.make_group().await?;
+                round
+                    .agree(if engine.config.driver == Driver::Thread {
+                        engine.start_thread()
+                    } else {
+                        Ok(())
+                    })
+                    .await
+            })
+            .map_err(|error| engine.fail(error))?;
+        tracing::info!(backend = team.capabilities().backend, size = team.size(), "started");
+        Ok(Self(team))
+    }
+
+    /// Completes every operation, frees every region and shuts the backend down. Collective.
+    ///
+    /// Handles that are still alive stay safe, and their calls fail.
+    pub fn finalize(self) -> Result<()> {
+        let (team, engine) = (&*self.0.0, self.engine());
+        let _span = tracing::info_span!("finalize", rank = self.rank()).entered();
+        let ended = engine.block_on(async {
+            let mut round = team.take_turn().begin(team, Signature::new("finalize")).await?;
+            release_everything(&mut round).await
+        });
+        // From here on nothing of ours calls the backend, which may now block.
+        engine.fail(
+            ended.clone().err().unwrap_or(Error::Closed("the world has been finalized".into())),
+        );
+        let refused_write = ended?;
+        engine.wait_for_receiver();
+        engine.backend.finalize()?;
+        engine.startup.bootstrap.finalize().and(refused_write)
+    }
+}
+
+/// The inner result is that of this rank's last writes, which does not stop the shutdown.
+async fn release_everything(round: &mut Round<'_>) -> Result<Result<()>> {
+    let engine = round.call.engine;
+    let flushed = flush_contexts(round.call, ALL).await;
+    round.agree(Ok(())).await?;
+
+    let memories = engine.memories.all();
+    let withdrawn = memories.iter().try_for_each(|memory| {
+        memory.close();
+        if memory.dropped.load(Acquire) {
+            memory.local.withdraw();
+        }
+        memory.local.withdraw_unless_borrowed()
+    });
+    round.agree(withdrawn).await?;
+    for memory in memories {
+        engine.memories.remove(&memory);
+        memory.local.close_window()?;
+    }
+
+    let groups = std::mem::take(&mut *lock(&engine.groups));
+    let idle = groups.iter().filter_map(|group| group.upgrade()).all(|group| {
+        let mut group = lock(&group);
+        group.take_if(|(_, busy)| !*busy);
+        group.is_none()
+    });
+    let unfinished = Error::Invalid("a team's collective was still under way at the end".into());
+    round.agree(if idle { Ok(()) } else { Err(unfinished) }).await.map(|()| flushed)
+}
+
+impl Deref for World {
+    type Target = Team;
+
+    #[inline]
+    fn deref(&self) -> &Team {
+        &self.0
+    }
+}
