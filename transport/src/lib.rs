@@ -1,1 +1,59 @@
-//! One-sided communication over shared memory, MPI, libfabric and UCX.
+//! One-sided communication behind one trait: put, get, atomics and collectives over shared memory,
+//! MPI, libfabric and UCX.
+//!
+//! ```
+//! use transport::prelude::*;
+//!
+//! transport::run(|world| {
+//!     let counter = world.atomics::<u64>(1, Ops::ADD)?;
+//!     let ticket = counter.fetch_add(0, 0, 1)?;
+//!     assert_eq!(world.allreduce_one(ticket, Max)?, world.size() as u64 - 1);
+//!     Ok(())
+//! })?;
+//! # Ok::<(), transport::Error>(())
+//! ```
+//!
+//! Start with [`run`], and then see [`Team`], [`Region`], [`Atomics`] and [`aggregate`].
+//!
+//! The features `shm`, `sim` (both on by default), `mpi`, `ofi` and `ucx` choose the backends that
+//! are compiled in, and `pmix` lets Open MPI's `mpirun` start the others. `TRANSPORT_BACKEND` or a
+//! [`Builder`] chooses among them at run time.
+
+mod builder;
+mod choice;
+mod crew;
+mod meeting;
+mod settings;
+mod simulated;
+mod start;
+
+pub use builder::Builder;
+pub use start::start_backend;
+pub use transport_aggregate as aggregate;
+pub use transport_core::{
+    Add, And, AtomicOp, Atomics, Bytewise, Context, Counters, Element, Error, Exclusive, Key,
+    LogicalAnd, LogicalOr, LogicalXor, Max, Message, Min, Number, OneSided, Ops, Or, Pod, Product,
+    ReduceOp, Reduction, Region, Request, Result, Scalar, Settings, Stride, Sum, Team, Value, World,
+    Xor, Zeroable, backend, bytemuck, extend,
+};
+
+/// What most programs need.
+pub mod prelude {
+    pub use crate::{Add, And, Atomics, Max, Min, Ops, Or, Product, Region, Sum, Team, World, Xor};
+}
+
+/// Runs `program` as one rank of the job that this process was started in. See [`Builder::run`].
+pub fn run<T: Send>(program: impl Fn(&World) -> Result<T> + Sync) -> Result<T> {
+    Builder::new().run(program)
+}
+
+/// Joins the job, for a host that owns `main`. See [`Builder::init`].
+pub fn init() -> Result<World> {
+    Builder::new().init()
+}
+
+/// Runs `program` on `ranks` ranks inside a `#[test]`. See [`Builder::test`].
+#[track_caller]
+pub fn test<T: Send>(ranks: usize, program: impl Fn(&World) -> Result<T> + Sync) -> Vec<T> {
+    Builder::new().test(ranks, program)
+}

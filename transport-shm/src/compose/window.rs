@@ -1,0 +1,158 @@
+//! A region that shared memory allocates and the network attaches.
+
+use std::{
+    mem::ManuallyDrop,
+    ptr::NonNull,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use transport_core::{
+    Error, Result,
+    backend::{
+        Atomic, Exposure, Place, Posted, Reach, Scalar, Storage, Ticket, Transport, Window,
+    },
+    Ops,
+};
+
+use crate::window::ShmWindow;
+
+pub(super) struct ComposedWindow {
+    /// `None` if the network declined, and then messages reach the other nodes.
+    network: Option<Box<dyn Window>>,
+    /// A failure waits for `connect`, because the other members may block until this one has made
+    /// and closed its network window.
+    shared: ManuallyDrop<Result<ShmWindow>>,
+    /// What the network attaches after such a failure.
+    stand_in: ManuallyDrop<Vec<u64>>,
+    local: Vec<bool>,
+    closed: AtomicBool,
+}
+
+impl ComposedWindow {
+    pub(super) fn allocate(
+        network: &dyn Transport,
+        exposure: &Exposure<'_>,
+        local: Vec<bool>,
+    ) -> Result<Self> {
+        let shared = ShmWindow::allocate(exposure.bytes, exposure.members.me);
+        let (mut attach, mut stand_in) = (*exposure, vec![0]);
+        (attach.storage, attach.bytes) = match &shared {
+            Ok(shared) => (Storage::Attach(shared.base()), exposure.bytes),
+            Err(_) => (Storage::Attach(NonNull::from(&mut stand_in[0]).cast()), 8),
+        };
+        // SAFETY: the memory is freed only once the window has been closed.
+        let network = unsafe { network.expose(&attach) }?;
+        let (shared, stand_in) = (ManuallyDrop::new(shared), ManuallyDrop::new(stand_in));
+        Ok(Self { network, shared, stand_in, local, closed: AtomicBool::new(false) })
+    }
+
+    fn shared(&mut self) -> Result<&mut ShmWindow> {
+        self.shared.as_mut().map_err(|error| error.clone())
+    }
+
+    #[inline]
+    fn network(&self) -> Result<&dyn Window> {
+        let declined = || Error::Invalid("the network has declined this region".into());
+        self.network.as_deref().ok_or_else(declined)
+    }
+}
+
+impl Drop for ComposedWindow {
+    fn drop(&mut self) {
+        // An open network window may still be written to.
+        if self.network.take().is_none() || *self.closed.get_mut() {
+            // SAFETY: neither is used again.
+            unsafe {
+                ManuallyDrop::drop(&mut self.shared);
+                ManuallyDrop::drop(&mut self.stand_in);
+            }
+        }
+    }
+}
+
+// SAFETY: both halves keep the contract, on the same memory. A window without memory fails to
+// connect, so nothing reaches its base.
+unsafe impl Window for ComposedWindow {
+    fn base(&self) -> NonNull<u8> {
+        self.shared.as_ref().map_or(NonNull::dangling(), ShmWindow::base)
+    }
+
+    /// The length of the first key, whether there is a second, and both.
+    fn key(&self) -> Vec<u8> {
+        let shared = self.shared.as_ref().map(ShmWindow::key).unwrap_or_default();
+        let network = self.network.as_ref().map(|network| network.key());
+        let [low, high] = (shared.len() as u16).to_le_bytes();
+        [vec![low, high, network.is_some().into()], shared, network.unwrap_or_default()].concat()
+    }
+
+    unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach> {
+        self.shared()?;
+        let parts = key.split_first_chunk().and_then(|(&[low, high, attached], keys)| {
+            Some((attached != 0, keys.split_at_checked(u16::from_le_bytes([low, high]).into())?))
+        });
+        let malformed = || Error::Protocol(format!("rank {member} sent a malformed region key"));
+        let (attached, (shared_key, network_key)) = parts.ok_or_else(malformed)?;
+        let mut reach = Reach::default();
+        if shared_key.is_empty() {
+            // That member reports its own failure.
+            return Ok(reach);
+        }
+        if self.local[member] {
+            // SAFETY: this part of the key is from that member's shared window.
+            reach = unsafe { self.shared()?.connect(member, shared_key) }?;
+        }
+        if let Some(network) = self.network.as_mut().filter(|_| attached) {
+            // SAFETY: and this part is from its network window.
+            reach.library = unsafe { network.connect(member, network_key) }?.library;
+        }
+        Ok(reach)
+    }
+
+    fn connected(&mut self) -> Result<()> {
+        let network = self.network.as_mut().map_or(Ok(()), |network| network.connected());
+        self.shared()?.connected().and(network)
+    }
+
+    fn can_mix(&self, scalar: Scalar, ops: Ops) -> bool {
+        self.network.as_ref().is_none_or(|network| network.can_mix(scalar, ops))
+    }
+
+    unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.network()?.put(to, data, len) }
+    }
+
+    unsafe fn get(&self, from: Place, data: *mut u8, len: usize) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.network()?.get(from, data, len) }
+    }
+
+    unsafe fn atomic(&self, at: Place, atomic: &Atomic) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.network()?.atomic(at, atomic) }
+    }
+
+    fn flush(&self, member: usize) -> Result<Posted> {
+        self.network()?.flush(member)
+    }
+
+    unsafe fn test(&self, ticket: Ticket) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.network()?.test(ticket) }
+    }
+
+    unsafe fn abandon(&self, ticket: Ticket) -> bool {
+        // SAFETY: the caller's promise.
+        self.network.as_ref().is_none_or(|network| unsafe { network.abandon(ticket) })
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.network.as_ref().map_or(Ok(()), |network| network.sync())
+    }
+
+    fn close(&self) -> Result<()> {
+        self.network.as_ref().map_or(Ok(()), |network| network.close())?;
+        self.closed.store(true, Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Jobs whose ranks are threads of this process.
+
+use std::{
+    any::Any,
+    io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Mutex, OnceLock, mpsc},
+    thread,
+    time::Duration,
+};
+
+use transport_bootstrap::Threads;
+
+use crate::{
+    Error, Result, World,
+    backend::{Bootstrap, lock},
+};
+
+/// Ends all ranks when one fails, and remembers why.
+#[derive(Default)]
+pub(crate) struct Crew {
+    worlds: Mutex<Vec<World>>,
+    failure: OnceLock<Error>,
+}
+
+impl Crew {
+    /// The life of one rank.
+    pub(crate) fn serve<T>(
+        &self,
+        rank: usize,
+        start: impl FnOnce() -> Result<World>,
+        program: &impl Fn(&World) -> Result<T>,
+    ) -> Option<T> {
+        let life = || {
+            let world = start()?;
+            lock(&self.worlds).push(world.clone());
+            self.spread_failure();
+            let value = program(&world)?;
+            world.finalize().map(|()| value)
+        };
+        let reason = match catch_unwind(AssertUnwindSafe(life)) {
+            Ok(Ok(value)) => return Some(value),
+            Ok(Err(error)) => format!("failed: {error}"),
+            Err(panic) => format!("panicked: {}", panic_text(&*panic)),
+        };
+        self.failure.get_or_init(|| Error::PeerFailed { rank, reason });
+        self.spread_failure();
+        None
+    }
+
+    fn spread_failure(&self) {
+        if let Some(failure) = self.failure.get() {
+            lock(&self.worlds).iter().for_each(|world| world.fail(failure.clone()));
+        }
+    }
+
+    /// Every rank's value, or the first failure.
+    pub(crate) fn outcome<T>(self, values: Result<Vec<Option<T>>>) -> Result<Vec<T>> {
+        match self.failure.into_inner() {
+            Some(failure) => Err(failure),
+            None => Ok(values?.into_iter().flatten().collect()),
+        }
+    }
+
+    /// Runs `rank` on a thread for each of `ranks`. A thread cannot be stopped from outside, so one
+    /// that outlasts a failure by `patience` ends the process.
+    pub(crate) fn on_threads<T: Send>(
+        &self,
+        ranks: usize,
+        patience: Option<Duration>,
+        rank: impl Fn(std::sync::Arc<Threads>) -> Option<T> + Sync,
+    ) -> Result<Vec<Option<T>>> {
+        let (sender, ended) = mpsc::channel();
+        let mut values: Vec<_> = (0..ranks).map(|_| None).collect();
+        thread::scope(|scope| {
+            for place in Threads::job(ranks) {
+                let (sender, rank, number) = (sender.clone(), &rank, place.rank());
+                thread::Builder::new().name(format!("rank {number}")).spawn_scoped(scope, move || {
+                    let value = rank(place.clone());
+                    place.leave();
+                    sender.send((number, value)).is_ok()
+                })?;
+            }
+            let mut running: Vec<_> = (0..ranks).collect();
+            while !running.is_empty() {
+                let failure = self.failure.get();
+                match (ended.recv_timeout(patience.unwrap_or(Duration::MAX)), failure) {
+                    (Ok((number, value)), _) => {
+                        values[number] = value;
+                        running.retain(|&rank| rank != number);
+                    }
+                    (Err(_), Some(failure)) => {
+                        say(format_args!("{failure}; and rank {} is stuck", running[0]));
+                        std::process::exit(101);
+                    }
+                    (Err(_), None) => {}
+                }
+            }
+            Ok(values)
+        })
+    }
+}
+
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// Prints last words in one write, past the test harness's capture.
+pub(crate) fn say(message: impl std::fmt::Display) {
+    // With standard error closed there is nobody left to tell.
+    let _ = std::io::stderr().write_all(format!("transport: {message}\n").as_bytes());
+}

@@ -1,0 +1,122 @@
+//! From a backend's name to the running backend.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    Error, Result,
+    backend::{Startup, Transport},
+    choice::{BUILT_IN, Choice, Network},
+    meeting::Meeting,
+};
+
+type Started = Result<Box<dyn Transport>>;
+
+/// The backends that a program has registered, by name.
+pub(crate) type Registry = BTreeMap<String, Arc<dyn Fn(&Startup) -> Started + Send + Sync>>;
+
+/// Starts the built-in backend `name`, for a registered backend that wraps one. Collective.
+///
+/// MPI and the simulator bring their own ranks, so they cannot be started this way.
+pub fn start_backend(name: &str, startup: &Startup) -> Result<Box<dyn Transport>> {
+    let meeting = Meeting::without_mpi(startup.bootstrap.clone());
+    Starter { startup, meeting: &meeting, registry: &Registry::new() }.start(Choice::parse(name, &[])?)
+}
+
+pub(crate) struct Starter<'a> {
+    pub(crate) startup: &'a Startup,
+    pub(crate) meeting: &'a Meeting,
+    pub(crate) registry: &'a Registry,
+}
+
+impl Starter<'_> {
+    /// Starts `choice` if it is every rank's. Any rank's error is an error on all.
+    pub(crate) fn agree_and_start(&self, choice: Result<Choice<'_>>) -> Started {
+        let describe = |choice| match choice {
+            Choice::Auto => {
+                let names: Vec<_> = self.candidates().iter().map(Choice::to_string).collect();
+                format!("auto (among {})", names.join(", "))
+            }
+            choice => choice.to_string(),
+        };
+        let all = self.startup.exchange(choice.clone().map(|choice| describe(choice).into()))?;
+        if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
+            let [first, other] = [0, rank].map(|rank| String::from_utf8_lossy(&all[rank]));
+            return Err(Error::Mismatch(format!(
+                "ranks disagree: rank 0 chose the backend {first}, but rank {rank} chose {other}"
+            )));
+        }
+        self.start(choice?)
+    }
+
+    fn start(&self, choice: Choice<'_>) -> Started {
+        tracing::debug!(rank = self.startup.rank, %choice, "starting a backend");
+        match choice {
+            Choice::Auto => self.first_that_works(),
+            Choice::Plain(network) => self.network(network),
+            #[cfg(feature = "shm")]
+            Choice::Shm => transport_shm::start(self.startup),
+            #[cfg(feature = "shm")]
+            Choice::ShmAnd(network) => transport_shm::compose(self.startup, self.network(network)?),
+            #[cfg(not(feature = "shm"))]
+            Choice::Shm | Choice::ShmAnd(_) => Err(choice.lacks("shm")),
+            Choice::Sim(_) => Err(Error::Invalid(format!(
+                "the ranks of {choice} are threads of one process: start them with `run` or `test`"
+            ))),
+        }
+    }
+
+    fn network(&self, network: Network<'_>) -> Started {
+        match network {
+            #[cfg(feature = "ofi")]
+            Network::Ofi(provider) => transport_ofi::start(self.startup, provider),
+            #[cfg(feature = "ucx")]
+            Network::Ucx => transport_ucx::start(self.startup),
+            #[cfg(feature = "mpi")]
+            Network::Mpi => match &self.meeting.mpi {
+                Some(session) => session.start(self.startup),
+                None => Err(Error::Invalid(
+                    "the backend mpi takes its ranks from MPI's launcher or an adopted \
+                     communicator, not from threads or a host's allgather"
+                        .into(),
+                )),
+            },
+            Network::Outside(name) => self.registry[name](self.startup),
+            #[cfg(not(all(feature = "ofi", feature = "ucx", feature = "mpi")))]
+            _ => Err(Choice::Plain(network).lacks(&network.to_string())),
+        }
+    }
+
+    /// What `auto` may choose, best first.
+    fn candidates(&self) -> Vec<Choice<'static>> {
+        let shm = cfg!(feature = "shm");
+        if shm && self.startup.nodes.iter().all(|&node| node == 0) {
+            return vec![Choice::Shm];
+        }
+        let usable = |&network: &Network<'_>| match network {
+            Network::Mpi => self.meeting.is_through_mpi(),
+            _ => network.is_compiled_in(),
+        };
+        let networks = BUILT_IN.into_iter().filter(usable);
+        networks.map(if shm { Choice::ShmAnd } else { Choice::Plain }).collect()
+    }
+
+    /// Each candidate starts on all ranks or on none, so all end with the same.
+    fn first_that_works(&self) -> Started {
+        let mut reasons = Vec::new();
+        for choice in self.candidates() {
+            match self.start(choice) {
+                Err(error @ (Error::PeerFailed { .. } | Error::Timeout { .. })) => return Err(error),
+                Err(error) => reasons.push(format!("{choice}: {error}")),
+                started => return started,
+            }
+        }
+        if reasons.is_empty() {
+            reasons.push(
+                "ranks on several nodes need the feature `ofi` or `ucx`, or the feature `mpi` with \
+                 the backend shm+mpi"
+                    .into(),
+            );
+        }
+        Err(Error::Unavailable(format!("no backend can start: {}", reasons.join("; "))))
+    }
+}
