@@ -35,7 +35,7 @@ mod world;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use counters::Counters;
-pub use engine::SETTINGS;
+pub use engine::{SETTINGS, check_settings};
 pub use error::{Error, Result};
 pub use face::OneSided;
 pub use number::Number;

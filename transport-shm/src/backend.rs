@@ -84,9 +84,10 @@ impl Shm {
             received += 1;
         }
         match dead {
-            Some(rank) => {
-                Err(Error::PeerFailed { rank, reason: "has died or left without finalizing".into() })
-            }
+            Some(rank) => Err(Error::PeerFailed {
+                rank,
+                reason: "has died or left without finalizing".into(),
+            }),
             None => Ok(received > 0),
         }
     }
@@ -122,7 +123,11 @@ unsafe impl Transport for Shm {
 
     fn progress(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
-        if self.mine.has_mail() || self.is_time_to_look() { self.receive(deliver) } else { Ok(false) }
+        if self.mine.has_mail() || self.is_time_to_look() {
+            self.receive(deliver)
+        } else {
+            Ok(false)
+        }
     }
 
     unsafe fn expose(&self, exposure: &Exposure<'_>) -> Result<Option<Box<dyn Window>>> {

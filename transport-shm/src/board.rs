@@ -57,7 +57,14 @@ impl Board {
     pub(crate) fn new(members: Members<'_>) -> Result<Self> {
         let (mine, offer) = segment::create(size_of::<Layout>())?;
         let (ranks, me) = (members.ranks.to_vec(), members.me);
-        Ok(Self { segments: vec![mine], offer: Some(offer), arrived: ranks.len(), ranks, me, step: 0 })
+        Ok(Self {
+            segments: vec![mine],
+            offer: Some(offer),
+            arrived: ranks.len(),
+            ranks,
+            me,
+            step: 0,
+        })
     }
 
     pub(crate) fn key(&self) -> Vec<u8> {
@@ -101,7 +108,12 @@ impl Board {
 
     /// Posts the next step, after `fill` has written its `len` bytes. It may read the last step.
     #[inline]
-    pub(crate) fn post(&mut self, fingerprint: u64, len: usize, fill: impl FnOnce(&Self, &mut [u8])) {
+    pub(crate) fn post(
+        &mut self,
+        fingerprint: u64,
+        len: usize,
+        fill: impl FnOnce(&Self, &mut [u8]),
+    ) {
         let step = self.step + 1;
         // SAFETY: rules 1 and 3, and `place` has checked that all have posted the last step.
         fill(self, unsafe { slice::from_raw_parts_mut(self.place(self.me, step, len), len) });

@@ -33,7 +33,8 @@ enum Phase {
 
 impl ShmGroup {
     pub(crate) fn new(members: Members<'_>) -> Result<Option<Self>> {
-        let board = (members.ranks.len() <= MAX_MEMBERS).then(|| Board::new(members)).transpose()?;
+        let board =
+            (members.ranks.len() <= MAX_MEMBERS).then(|| Board::new(members)).transpose()?;
         Ok(board.map(|board| Self { board, done: 0, phase: Phase::Fresh }))
     }
 

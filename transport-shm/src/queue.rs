@@ -6,9 +6,9 @@
 //! 2. The receiver owns them once it sees that `publish`, until `release`.
 //! 3. `reserve` hands out nothing that the receiver has not released.
 
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(not(loom))]
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU32, AtomicU64};

@@ -160,7 +160,11 @@ impl Builder {
     ///
     /// If any rank fails or panics, with the first such rank's number and text.
     #[track_caller]
-    pub fn test<T: Send>(&self, ranks: usize, program: impl Fn(&World) -> Result<T> + Sync) -> Vec<T> {
+    pub fn test<T: Send>(
+        &self,
+        ranks: usize,
+        program: impl Fn(&World) -> Result<T> + Sync,
+    ) -> Vec<T> {
         match self.try_test(ranks, program) {
             Ok(values) => values,
             Err(error) => panic!("{error}"),
@@ -174,7 +178,9 @@ impl Builder {
         program: impl Fn(&World) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         if !(1..=MAX_TEST_RANKS).contains(&ranks) {
-            return Err(Error::Invalid(format!("a test has 1 to {MAX_TEST_RANKS} ranks, not {ranks}")));
+            return Err(Error::Invalid(format!(
+                "a test has 1 to {MAX_TEST_RANKS} ranks, not {ranks}"
+            )));
         }
         let timeout = self.settings.text("TRANSPORT_TIMEOUT").unwrap_or("60");
         self.clone().set("TRANSPORT_TIMEOUT", timeout).on_threads(ranks, program)

@@ -69,6 +69,7 @@ impl<'a> Choice<'a> {
         ))
     }
 
+    #[cfg(feature = "mpi")]
     pub(crate) fn uses_mpi(self) -> bool {
         matches!(self, Self::Plain(Network::Mpi) | Self::ShmAnd(Network::Mpi))
     }

@@ -75,11 +75,14 @@ impl Crew {
         thread::scope(|scope| {
             for place in Threads::job(ranks) {
                 let (sender, rank, number) = (sender.clone(), &rank, place.rank());
-                thread::Builder::new().name(format!("rank {number}")).spawn_scoped(scope, move || {
-                    let value = rank(place.clone());
-                    place.leave();
-                    sender.send((number, value)).is_ok()
-                })?;
+                thread::Builder::new().name(format!("rank {number}")).spawn_scoped(
+                    scope,
+                    move || {
+                        let value = rank(place.clone());
+                        place.leave();
+                        sender.send((number, value)).is_ok()
+                    },
+                )?;
             }
             let mut running: Vec<_> = (0..ranks).collect();
             while !running.is_empty() {

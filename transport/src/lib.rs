@@ -33,8 +33,8 @@ pub use transport_aggregate as aggregate;
 pub use transport_core::{
     Add, And, AtomicOp, Atomics, Bytewise, Context, Counters, Element, Error, Exclusive, Key,
     LogicalAnd, LogicalOr, LogicalXor, Max, Message, Min, Number, OneSided, Ops, Or, Pod, Product,
-    ReduceOp, Reduction, Region, Request, Result, Scalar, Settings, Stride, Sum, Team, Value, World,
-    Xor, Zeroable, backend, bytemuck, extend,
+    ReduceOp, Reduction, Region, Request, Result, Scalar, Settings, Stride, Sum, Team, Value,
+    World, Xor, Zeroable, backend, bytemuck, extend,
 };
 
 /// What most programs need.

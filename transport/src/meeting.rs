@@ -35,7 +35,11 @@ impl Meeting {
 
     /// `choice` is `None` if this rank's settings are bad. It still meets the others, to tell them.
     #[cfg_attr(not(feature = "mpi"), expect(unused_variables))]
-    pub(crate) fn open(source: &Source, choice: Option<Choice<'_>>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn open(
+        source: &Source,
+        choice: Option<Choice<'_>>,
+        settings: &Settings,
+    ) -> Result<Self> {
         match source {
             Source::Host(bootstrap) => Ok(Self::without_mpi(bootstrap.clone())),
             #[cfg(feature = "mpi")]
@@ -52,7 +56,8 @@ impl Meeting {
                     Ok((session, bootstrap))
                 };
                 let cure = format!("`{}`", transport_mpi::launcher().display());
-                let (session, bootstrap) = Launcher::detect().join_through_mpi(init, settings, &cure)?;
+                let (session, bootstrap) =
+                    Launcher::detect().join_through_mpi(init, settings, &cure)?;
                 Ok(Self { bootstrap, mpi: Some(session) })
             }
             Source::Launcher => Ok(Self::without_mpi(Launcher::detect().join()?)),

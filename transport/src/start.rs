@@ -19,7 +19,8 @@ pub(crate) type Registry = BTreeMap<String, Arc<dyn Fn(&Startup) -> Started + Se
 /// MPI and the simulator bring their own ranks, so they cannot be started this way.
 pub fn start_backend(name: &str, startup: &Startup) -> Result<Box<dyn Transport>> {
     let meeting = Meeting::without_mpi(startup.bootstrap.clone());
-    Starter { startup, meeting: &meeting, registry: &Registry::new() }.start(Choice::parse(name, &[])?)
+    Starter { startup, meeting: &meeting, registry: &Registry::new() }
+        .start(Choice::parse(name, &[])?)
 }
 
 pub(crate) struct Starter<'a> {
@@ -105,7 +106,9 @@ impl Starter<'_> {
         let mut reasons = Vec::new();
         for choice in self.candidates() {
             match self.start(choice) {
-                Err(error @ (Error::PeerFailed { .. } | Error::Timeout { .. })) => return Err(error),
+                Err(error @ (Error::PeerFailed { .. } | Error::Timeout { .. })) => {
+                    return Err(error);
+                }
                 Err(error) => reasons.push(format!("{choice}: {error}")),
                 started => return started,
             }

@@ -21,6 +21,12 @@ pub const SETTINGS: &[&str] = &[
     "TRANSPORT_WARN_AFTER",
 ];
 
+/// Checks the values of [`SETTINGS`], without starting anything.
+pub fn check_settings(settings: &Settings) -> Result<()> {
+    settings.number("TRANSPORT_NODES", 1..=u32::MAX)?;
+    Config::read(settings).map(drop)
+}
+
 /// Who drives progress for a future that is not ready.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Driver {

@@ -27,8 +27,8 @@ use std::{
 
 pub(crate) use channels::Endpoint;
 pub use channels::{Handler, Sender};
-pub use config::SETTINGS;
 pub(crate) use config::{Config, Driver};
+pub use config::{SETTINGS, check_settings};
 pub(crate) use mailbox::{Letter, Stream};
 pub(crate) use tasks::{Task, Transfer};
 pub(crate) use wait::{Call, Wait};

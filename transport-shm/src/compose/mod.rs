@@ -33,7 +33,8 @@ unsafe impl Transport for Composed {
     fn capabilities(&self, scope: Scope) -> Capabilities {
         // Shared memory allocates, so to the network all memory is attached.
         let mut capabilities = self.network.capabilities(Scope::new(false, true));
-        (capabilities.backend, capabilities.mapped) = (format!("shm+{}", capabilities.backend), false);
+        (capabilities.backend, capabilities.mapped) =
+            (format!("shm+{}", capabilities.backend), false);
         if !scope.same_node {
             return capabilities;
         }

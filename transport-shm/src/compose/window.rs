@@ -7,11 +7,8 @@ use std::{
 };
 
 use transport_core::{
-    Error, Result,
-    backend::{
-        Atomic, Exposure, Place, Posted, Reach, Scalar, Storage, Ticket, Transport, Window,
-    },
-    Ops,
+    Error, Ops, Result,
+    backend::{Atomic, Exposure, Place, Posted, Reach, Scalar, Storage, Ticket, Transport, Window},
 };
 
 use crate::window::ShmWindow;
