@@ -1,0 +1,127 @@
+//! An atomic domain whose type is known only at run time.
+
+use std::ffi::c_void;
+
+use transport::{AtomicOp, Atomics, Context, Error, Number, Region, Result};
+
+use crate::{
+    arguments::{Out, Span},
+    enums::comparison,
+    request::Ending,
+};
+
+/// An operation on `count` adjacent cells. The pointers that it does not use may be null.
+pub(crate) struct Operation {
+    pub(crate) rank: usize,
+    pub(crate) index: usize,
+    pub(crate) op: AtomicOp,
+    pub(crate) count: usize,
+    pub(crate) operands: *const c_void,
+    pub(crate) expected: *const c_void,
+    pub(crate) old: *mut c_void,
+}
+
+/// Each unsafe method needs the pointers that it is given to be null or valid for the cells' type.
+pub(crate) trait Cells: Send + Sync {
+    fn bind(&self, context: &Context) -> Box<dyn Cells>;
+
+    unsafe fn apply(&self, operation: Operation, ending: Ending) -> Result<()>;
+
+    /// Puts `data` at `offset`, and then applies `signal` to one cell.
+    unsafe fn signal(
+        &self,
+        put: (&Region<u8>, usize, Span<u8>),
+        signal: Operation,
+        ending: Ending,
+    ) -> Result<()>;
+
+    unsafe fn watch(
+        &self,
+        index: usize,
+        how: u32,
+        value: *const c_void,
+        seen: *mut c_void,
+        ending: Ending,
+    ) -> Result<()>;
+}
+
+impl<T: Number> Cells for Atomics<T> {
+    fn bind(&self, context: &Context) -> Box<dyn Cells> {
+        Box::new(self.in_context(context))
+    }
+
+    unsafe fn apply(&self, operation: Operation, ending: Ending) -> Result<()> {
+        use AtomicOp::{CompareSwap, Load, Store, Swap};
+        let Operation { rank, index, op, count, operands, expected, old } = operation;
+        let fetches = matches!(op, Load | Swap | CompareSwap) || op != Store && !old.is_null();
+        // SAFETY: the caller's promise.
+        let span = |start, used, name| unsafe {
+            Span::<T>::new(start, if used { count } else { 0 }, name)
+        };
+        let operands = span(operands, op != Load, "operands")?;
+        let (expected, old) =
+            (span(expected, op == CompareSwap, "expected")?, span(old, fetches, "old")?);
+
+        if count == 1 && ending.blocks() {
+            let operand = operands.as_ref().first().copied().unwrap_or_default();
+            return match expected.as_ref() {
+                &[expected] => old.fill(&[self.compare_swap(rank, index, expected, operand)?]),
+                _ if fetches => old.fill(&[self.fetch(rank, index, op, operand)?]),
+                _ => self.update(rank, index, op, operand),
+            };
+        }
+        let len = self.len_at(rank)?;
+        if count > len {
+            return Err(Error::OutOfBounds { rank, index, count, len });
+        }
+        // Copied, so that `old` may be the same array.
+        let (mut operands, expected) = (operands.as_ref().to_vec(), expected.as_ref().to_vec());
+        operands.resize(count, T::default());
+        let started = match op {
+            CompareSwap => self.compare_swap_slice_async(rank, index, expected, operands),
+            _ if fetches => self.fetch_slice_async(rank, index, op, operands),
+            _ => self.update_slice_async(rank, index, op, operands).map(|()| Vec::new()),
+        };
+        ending.deliver(self.team(), started, |values| old.fill(&values))
+    }
+
+    unsafe fn signal(
+        &self,
+        (region, offset, data): (&Region<u8>, usize, Span<u8>),
+        signal: Operation,
+        ending: Ending,
+    ) -> Result<()> {
+        let Operation { rank, index, op, operands, .. } = signal;
+        // SAFETY: the caller's promise.
+        let value = unsafe { Span::<T>::new(operands, 1, "value") }?.as_ref()[0];
+        if ending.blocks() {
+            return region.put_signal(rank, offset, data.as_ref(), (self, index), op, value);
+        }
+        ending.complete(
+            self.team(),
+            region.put_signal_async(rank, offset, data, (self, index), op, value),
+        )
+    }
+
+    unsafe fn watch(
+        &self,
+        index: usize,
+        how: u32,
+        value: *const c_void,
+        seen: *mut c_void,
+        ending: Ending,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (value, seen) = unsafe {
+            let seen = (!seen.is_null()).then(|| Out::new(seen.cast::<T>(), "seen"));
+            (Span::<T>::new(value, 1, "value")?.as_ref()[0], seen.transpose()?)
+        };
+        let holds = comparison::<T>(how)?;
+        let condition = move |cell| holds(&cell, &value);
+        let deliver = |cell| seen.map_or(Ok(()), |seen| seen.set(cell));
+        match ending.blocks() {
+            true => deliver(self.wait_until(index, condition)?),
+            false => ending.deliver(self.team(), self.wait_until_async(index, condition), deliver),
+        }
+    }
+}

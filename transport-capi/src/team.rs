@@ -1,0 +1,118 @@
+//! Teams, and the progress of their world.
+
+use std::ffi::c_void;
+
+use transport::{Result, Team, World};
+
+use crate::{
+    arguments::{Out, UserData, given},
+    request::{transport_request, waiting},
+    status::{call, free, transport_status},
+};
+
+/// A set of ranks that make their collective calls in the same order. A world is the team of all.
+pub struct transport_team {
+    pub(crate) team: Team,
+    pub(crate) world: Option<World>,
+}
+
+/// What a blocking call does when it has nothing to do.
+pub type transport_idle_fn = Option<unsafe extern "C" fn(context: *mut c_void)>;
+
+#[inline]
+pub(crate) fn team_of(handle: Option<&transport_team>) -> Result<&Team> {
+    given(handle, "team").map(|handle| &handle.team)
+}
+
+/// This rank's number in the team.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_team_rank(
+    team: Option<&transport_team>,
+    rank: *mut usize,
+) -> transport_status {
+    // SAFETY: the header's rules.
+    call(|| unsafe { Out::new(rank, "rank") }?.set(team_of(team)?.rank()))
+}
+
+/// How many ranks the team has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_team_size(
+    team: Option<&transport_team>,
+    size: *mut usize,
+) -> transport_status {
+    // SAFETY: the header's rules.
+    call(|| unsafe { Out::new(size, "size") }?.set(team_of(team)?.size()))
+}
+
+/// The number that `rank` has in the world, and that of its node.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_team_locate(
+    team: Option<&transport_team>,
+    rank: usize,
+    world_rank: *mut usize,
+    node: *mut usize,
+) -> transport_status {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        let (team, node) = (team_of(team)?, Out::new(node, "node")?);
+        Out::new(world_rank, "world_rank")?.set(team.world_rank(rank)?)?;
+        node.set(team.node(rank)?)
+    })
+}
+
+/// Makes one team of the ranks that pass the same `colour`, ordered by `key`. Collective.
+/// To split by node, pass this rank's node as the colour.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_team_split(
+    team: Option<&transport_team>,
+    colour: u64,
+    key: i64,
+    part: *mut *mut transport_team,
+    request: *mut *mut transport_request,
+) -> transport_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        waiting(request, |ending| {
+            let (part, team) = (Out::handle(part, "part")?, team_of(team)?);
+            let started = team.split_async(colour, key);
+            ending
+                .deliver(team, started, move |team| part.give(transport_team { team, world: None }))
+        })
+    }
+}
+
+/// Frees the handle. The team's regions and requests stay usable.
+#[unsafe(no_mangle)]
+pub extern "C" fn transport_team_free(team: Option<Box<transport_team>>) -> transport_status {
+    free(team)
+}
+
+/// Serves other ranks and advances every operation of the world, without waiting. The optional
+/// `busy` says whether anything happened.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_progress(
+    team: Option<&transport_team>,
+    busy: *mut bool,
+) -> transport_status {
+    call(|| {
+        let happened = team_of(team)?.progress()?;
+        // SAFETY: the header's rules.
+        if busy.is_null() { Ok(()) } else { unsafe { Out::new(busy, "busy") }?.set(happened) }
+    })
+}
+
+/// Has the world's blocking calls run `hook` in place of yielding, on whichever thread waits. No
+/// lock is held around it, so it may call this library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn transport_set_idle_hook(
+    team: Option<&transport_team>,
+    hook: transport_idle_fn,
+    context: *mut c_void,
+) -> transport_status {
+    call(|| {
+        let (hook, context) = (given(hook, "hook")?, UserData(context));
+        // SAFETY: the caller gave this function for this pointer.
+        team_of(team)?.set_idle_hook(move || unsafe { hook(context.get()) });
+        Ok(())
+    })
+}
