@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 enum {
-    PEER_BATCHES = 25, /* clock readings in one measurement */
+    PEER_BATCHES = 100,/* clock readings in one measurement */
     PEER_WINDOW = 16,  /* transfers between two flushes of a bandwidth benchmark */
 };
 

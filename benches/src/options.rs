@@ -1,0 +1,108 @@
+//! What the user can choose about a benchmark.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
+
+/// The largest `--bytes`.
+const MAX_BYTES: usize = 1 << 36;
+
+/// The options of all benchmarks. Each ignores those that it has no use for.
+#[derive(Debug, Clone, Default, Args)]
+#[non_exhaustive]
+pub struct Options {
+    /// One size, such as 8, 64K or 4MiB [default: a sweep up to 4 MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub bytes: Option<usize>,
+    /// Timed operations for each size [default: enough for about 50 ms]
+    #[arg(long, value_name = "I", value_parser = count(1 << 40))]
+    pub iterations: Option<usize>,
+    /// How long the target of passive-put computes in each round [default: 20]
+    #[arg(long, value_name = "MILLISECONDS", value_parser = count(60_000))]
+    pub compute: Option<usize>,
+    /// How small updates travel
+    #[arg(long, value_enum, default_value_t)]
+    pub strategy: Strategy,
+    /// Whether direct atomics could run beside the aggregated ones
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+    /// Items in an aggregation buffer
+    #[arg(long, value_name = "ITEMS", value_parser = count(1 << 24))]
+    pub buffer: Option<usize>,
+    /// Updates from each rank
+    #[arg(long, value_name = "U", value_parser = count(1 << 36))]
+    pub updates: Option<usize>,
+    /// Cells on each rank
+    #[arg(long, value_name = "T", value_parser = count(1 << 36))]
+    pub table: Option<usize>,
+    /// Generated input has 2 to this power vertices or rows
+    #[arg(long, value_name = "S", value_parser = count(30))]
+    pub scale: Option<usize>,
+    /// A Matrix Market file or an edge list [default: a generated R-MAT graph]
+    #[arg(long, value_name = "FILE")]
+    pub graph: Option<PathBuf>,
+    /// The vertex that bfs and sssp start from
+    #[arg(long, value_name = "V")]
+    pub source: Option<u64>,
+    /// Writes a `vertex value` line for each vertex that has a value
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+/// How small updates travel.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Strategy {
+    /// As the capabilities suggest
+    #[default]
+    Auto,
+    /// One operation each
+    Direct,
+    /// In batches that the owner applies
+    Buffered,
+}
+
+/// Whether direct atomics could run beside the aggregated ones.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// They could not
+    #[default]
+    Exclusive,
+    /// They could
+    Shared,
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    (1..=most).into()
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kib" => Some(10),
+        "m" | "mib" => Some(20),
+        "g" | "gib" => Some(30),
+        _ => None,
+    };
+    let bytes = shift.and_then(|shift| digits.parse::<usize>().ok()?.checked_mul(1 << shift));
+    bytes
+        .filter(|&bytes| bytes <= MAX_BYTES)
+        .ok_or("expected a whole number of bytes, K, M or G (powers of 1024), up to 64G".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_units() {
+        assert_eq!(
+            ["0", "8", "64k", "4 MiB"].map(|text| size(text).unwrap()),
+            [0, 8, 65536, 4 << 20]
+        );
+        for bad in ["", "-1", "1.5M", "1MB", "65G", "99999999999999999999", "K", "８"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
+}
