@@ -36,10 +36,13 @@ const fn is_word<T>() -> bool {
     matches!(size_of::<T>(), 1 | 2 | 4 | 8) && align_of::<T>() == size_of::<T>()
 }
 
+/// Copies to or from memory that others may touch at the same time.
+///
 /// # Safety
+///
 /// Both ranges must be valid for `len` bytes.
 #[inline]
-pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     type Move =
         unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
     static MOVE: Move = libc::memmove;

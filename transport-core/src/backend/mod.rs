@@ -25,11 +25,11 @@ mod window;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capabilities::{AtomicCost, Capabilities, Scope, Site};
-pub use cpu::execute_atomic;
+pub use cpu::{copy, execute_atomic};
 pub use group::{Collective, Combine, Group, Step, Support};
 pub use startup::{Bootstrap, Startup};
 pub use transport::{Members, Transport, Work};
-pub use window::{Atomic, Exposure, Place, Posted, Reach, Storage, Ticket, Window};
+pub use window::{Atomic, Auditor, Exposure, Place, Posted, Reach, Storage, Ticket, Window};
 
 pub use crate::op::{AtomicOp, Builtin, ReduceOp, Scalar};
 

@@ -1,6 +1,6 @@
 //! Memory that peers reach through a backend.
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use super::{AtomicOp, Members, Scalar};
 use crate::{
@@ -91,6 +91,14 @@ pub struct Atomic {
     /// Room for `count` old values, or null if they are not wanted. Never null for load, swap and
     /// compare-swap, and always null for store.
     pub result: *mut u8,
+}
+
+impl Atomic {
+    /// An operation whose buffers are all still null.
+    pub fn new(scalar: Scalar, op: AtomicOp, count: usize) -> Self {
+        let (operand, expected, result) = (ptr::null(), ptr::null(), ptr::null_mut());
+        Self { scalar, op, count, operand, expected, result }
+    }
 }
 
 // SAFETY: this only describes an operation; whoever posts it vouches for the pointers.
@@ -200,11 +208,25 @@ pub unsafe trait Window: Send + Sync {
         Ok(())
     }
 
+    /// Who wants to hear of the CPU's atomics on this rank's memory, for a backend that checks them.
+    fn auditor(&self) -> Option<&dyn Auditor> {
+        None
+    }
+
     /// Withdraws the memory. Every member calls this after flushing and passing a barrier, and
     /// closes its windows in the same order, so it may block on them.
     fn close(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// Hears what the CPU does to a window's memory, other than through [`Reach::mapped`].
+pub trait Auditor {
+    /// The CPU is about to run atomics on the `len` bytes at `address`.
+    fn cpu_atomic(&self, address: usize, len: usize);
+
+    /// An exclusive phase begins, so no earlier operation can overlap a later one.
+    fn exclusive_phase(&self);
 }
 
 fn declined(call: &'static str) -> Error {

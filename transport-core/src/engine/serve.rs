@@ -70,6 +70,9 @@ impl Server {
                         let expected = part(op == AtomicOp::CompareSwap, request.len);
                         let count = request.len / scalar.size();
                         let atomic = Atomic { scalar, op, count, operand, expected, result };
+                        if let Some(auditor) = memory.local.auditor() {
+                            auditor.cpu_atomic(at.addr(), request.len);
+                        }
                         cpu::execute_atomic(at, &atomic);
                     }
                     None if header.kind == Kind::Put => {

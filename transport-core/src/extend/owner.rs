@@ -5,7 +5,7 @@
 use std::{marker::PhantomData, slice, sync::Arc};
 
 use crate::{
-    backend::{AtomicOp, cpu},
+    backend::{AtomicOp, Auditor, cpu},
     error::Result,
     number::Number,
     region::{Element, Exclusive, Handle, Phase, Region},
@@ -28,8 +28,10 @@ impl<T: Element> Shared<T> {
     /// Runs `access` on the cells.
     #[inline]
     pub fn with<R>(&self, access: impl FnOnce(Cells<'_, T>) -> R) -> Result<R> {
-        self.handle.memory.local.share(|base, bytes| {
-            access(Cells { start: base.cast(), len: bytes / size_of::<T>(), lock: PhantomData })
+        let local = &self.handle.memory.local;
+        local.share(|base, bytes| {
+            let (len, auditor) = (bytes / size_of::<T>(), local.auditor());
+            access(Cells { start: base.cast(), len, auditor, lock: PhantomData })
         })
     }
 }
@@ -39,6 +41,7 @@ impl<T: Element> Shared<T> {
 pub struct Cells<'a, T> {
     start: *mut T,
     len: usize,
+    auditor: Option<&'a dyn Auditor>,
     lock: PhantomData<&'a T>,
 }
 
@@ -80,6 +83,9 @@ impl<T: Number> Cells<'_, T> {
         let at = self
             .at(index)
             .filter(|at| align_of::<T>() == size_of::<T>() || at.addr() % size_of::<T>() == 0)?;
+        if let Some(auditor) = self.auditor {
+            auditor.cpu_atomic(at.addr(), size_of::<T>());
+        }
         // SAFETY: in bounds and aligned.
         Some(unsafe { cpu::atomic(at, op, operand, expected) })
     }

@@ -17,7 +17,7 @@ use std::{
 };
 
 use crate::{
-    backend::{Window, lock},
+    backend::{Auditor, Window, lock},
     error::{Error, Result},
 };
 
@@ -90,6 +90,9 @@ impl Local {
             return Err(unavailable(*state));
         }
         self.sync()?;
+        if let Some(auditor) = self.auditor() {
+            auditor.exclusive_phase();
+        }
         *state = State::Borrowed { phase };
         Ok(())
     }
@@ -148,6 +151,10 @@ impl Local {
         self.window.as_ref().map_or(Ok(()), |window| window.close())?;
         self.window_closed.store(true, Relaxed);
         Ok(())
+    }
+
+    pub(crate) fn auditor(&self) -> Option<&dyn Auditor> {
+        self.window.as_ref()?.auditor()
     }
 
     fn sync(&self) -> Result<()> {
