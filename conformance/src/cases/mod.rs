@@ -1,0 +1,68 @@
+//! The cases, one module for each group. Each works at any number of ranks, or says why not.
+
+/// Lists a module's cases as `"name" => function`.
+macro_rules! cases {
+    ($($name:literal => $run:expr,)*) => {
+        pub(super) const CASES: &[super::Case] = &[$(super::Case { name: $name, run: $run }),*];
+    };
+}
+
+mod atomics;
+mod attach;
+mod bad_input;
+mod capabilities;
+mod collectives;
+mod contention;
+mod exclusive;
+mod futures;
+mod long;
+mod messages;
+mod mismatch;
+mod numerics;
+mod ordering;
+mod progress;
+mod reductions;
+mod regions;
+mod resources;
+mod soak;
+mod teams;
+mod threads;
+mod transfers;
+
+use transport::Result;
+
+use crate::trial::Trial;
+
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&Trial<'_>) -> Result<()>,
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Case> {
+    [
+        // First, because some libraries fail only when a flood is the first thing that they see.
+        resources::CASES,
+        regions::CASES,
+        transfers::CASES,
+        ordering::CASES,
+        atomics::CASES,
+        contention::CASES,
+        collectives::CASES,
+        reductions::CASES,
+        numerics::CASES,
+        messages::CASES,
+        teams::CASES,
+        attach::CASES,
+        exclusive::CASES,
+        progress::CASES,
+        futures::CASES,
+        threads::CASES,
+        capabilities::CASES,
+        bad_input::CASES,
+        mismatch::CASES,
+        soak::CASES,
+        long::CASES,
+    ]
+    .into_iter()
+    .flatten()
+}

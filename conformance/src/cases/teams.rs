@@ -1,0 +1,89 @@
+//! Teams, with their own regions, collectives and messages.
+
+use transport::{Ops, Result, Sum, Team};
+
+use super::{collectives, reductions};
+use crate::trial::{Trial, own};
+
+cases! {
+    "team/split" => split,
+    "team/interleaved-nodes" => interleaved_nodes,
+    "team/by-node" => by_node,
+    "team/nested-down-to-one" => nested_down_to_one,
+    "team/independent" => independent,
+}
+
+/// Checks that `team` has these world ranks, and that all kinds of call work on it.
+fn exercise(t: &Trial<'_>, team: &Team, members: &[usize]) -> Result<()> {
+    let listed = (0..team.size()).map(|rank| team.world_rank(rank));
+    t.same("world_rank", &listed.collect::<Result<Vec<_>>>()?, members);
+    t.same("the members", &team.allgather(&[t.rank()])?, members);
+    t.equal("a sum", team.allreduce_one(t.rank(), Sum)?, members.iter().sum());
+
+    let (right, left) =
+        ((team.rank() + 1) % team.size(), (team.rank() + team.size() - 1) % team.size());
+    let cells = team.atomics::<usize>(2, Ops::ADD)?;
+    cells.put_one(right, 0, t.rank())?;
+    (0..team.size()).try_for_each(|rank| cells.add(rank, 1, 1))?;
+    team.send(right, 0, &[t.rank()])?;
+    team.barrier()?;
+    t.same("the team's region", &own(&cells)?, &[team.world_rank(left)?, team.size()]);
+    let message = team.receive(None, 0)?;
+    t.equal("a message", (message.source, message.values()?), (left, vec![team.world_rank(left)?]));
+    drop(cells);
+    team.reclaim()
+}
+
+fn split(t: &Trial<'_>) -> Result<()> {
+    let team = t.split_async(t.rank() as u64 % 2, -(t.rank() as i64)).wait()?;
+    let members: Vec<_> = (0..t.size()).rev().filter(|rank| rank % 2 == t.rank() % 2).collect();
+    exercise(t, &team, &members)
+}
+
+/// Even ranks come first, so that the members of a node are not neighbours.
+fn interleaved_nodes(t: &Trial<'_>) -> Result<()> {
+    let team = t.split(u64::MAX, t.rank() as i64 % 2)?;
+    let members: Vec<_> = (0..t.size()).step_by(2).chain((1..t.size()).step_by(2)).collect();
+    exercise(t, &team, &members)?;
+    collectives::broadcast(t, &team, &[9, 4100 * t.size()])?;
+    collectives::gather(t, &team, &[9])?;
+    collectives::allgather(t, &team, &[9])?;
+    collectives::alltoall(t, &team, &[9])?;
+    reductions::closure(t, &team, &[3])
+}
+
+fn by_node(t: &Trial<'_>) -> Result<()> {
+    let nodes = (0..t.size()).map(|rank| t.node(rank)).collect::<Result<Vec<_>>>()?;
+    t.same("each rank's own node", &t.allgather(&[nodes[t.rank()]])?, &nodes);
+    let members: Vec<_> = (0..t.size()).filter(|&rank| nodes[rank] == nodes[t.rank()]).collect();
+    exercise(t, &t.split_by_node()?, &members)
+}
+
+fn nested_down_to_one(t: &Trial<'_>) -> Result<()> {
+    let (mut team, mut members) = (Team::clone(t), Vec::from_iter(0..t.size()));
+    loop {
+        let cut = members.len() / 3 + 1;
+        let upper = team.rank() >= cut;
+        members = if upper { members[cut..].to_vec() } else { members[..cut].to_vec() };
+        team = team.split(upper.into(), 0)?;
+        exercise(t, &team, &members)?;
+        if members.len() == 1 {
+            return Ok(());
+        }
+    }
+}
+
+/// Ranks start two teams' collectives in different orders, and use one tag on both.
+fn independent(t: &Trial<'_>) -> Result<()> {
+    let teams = [t.split(0, 0)?, t.split(0, 0)?];
+    for round in 0..t.scaled(50, 4) {
+        let order = if (t.rank() + round) % 2 == 0 { [0, 1] } else { [1, 0] };
+        let sums = order.map(|i| (i, teams[i].allreduce_one_async(i + 1, Sum)));
+        order.into_iter().try_for_each(|i| teams[i].send(t.right(), 0, &[i]))?;
+        for (i, sum) in sums {
+            t.equal("a team's sum", sum.wait()?, (i + 1) * t.size());
+            t.same("a team's message", &teams[i].receive(None, 0)?.values()?, &[i]);
+        }
+    }
+    Ok(())
+}
