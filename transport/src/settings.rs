@@ -14,6 +14,8 @@ const READERS: &[(&[&str], Check)] = &[
     (transport_mpi::SETTINGS, transport_mpi::check_settings),
     #[cfg(feature = "ofi")]
     (transport_ofi::SETTINGS, transport_ofi::check_settings),
+    #[cfg(feature = "sim")]
+    (transport_sim::SETTINGS, transport_sim::check_settings),
     #[cfg(feature = "ucx")]
     (transport_ucx::SETTINGS, transport_ucx::check_settings),
 ];
