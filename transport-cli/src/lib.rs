@@ -1,1 +1,0 @@
-//! The transport command: run, info, conform, bench and tune.

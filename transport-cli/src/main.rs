@@ -1,0 +1,93 @@
+//! The `transport` command.
+
+mod bench;
+mod conform;
+mod info;
+mod job;
+mod output;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use clap::{Parser, Subcommand, builder::PossibleValuesParser};
+
+use crate::job::{JobOptions, Status};
+
+/// One-sided communication over shared memory, MPI, libfabric and UCX.
+///
+/// With -n, a command starts its own ranks on this machine. Under mpirun or srun it is one rank of
+/// that job. The status is 0 for success, 1 for failure and 2 for wrong usage.
+#[derive(Parser)]
+#[command(name = "transport", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Prints the library's events up to this level: error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log: Option<tracing::Level>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Starts a program's ranks on this machine, and exits as the first failing one did
+    #[command(mut_arg("ranks", |ranks| ranks.required(true)))]
+    Run {
+        #[command(flatten)]
+        job: JobOptions,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        program: Vec<OsString>,
+    },
+    /// Prints what the backend can do, and what that costs
+    Info {
+        #[command(flatten)]
+        job: JobOptions,
+        /// Prints one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Runs the conformance suite on a backend
+    Conform {
+        #[command(flatten)]
+        job: JobOptions,
+        /// Prints one JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// Runs only the cases whose names contain this
+        #[arg(default_value = "", hide_default_value = true)]
+        filter: String,
+    },
+    /// Runs a benchmark, and checks the data that it moved
+    Bench {
+        /// Which one
+        #[arg(value_parser = PossibleValuesParser::new(transport_benches::names()))]
+        name: String,
+        #[command(flatten)]
+        job: JobOptions,
+        /// Prints one JSON object a line
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        options: transport_benches::Options,
+    },
+}
+
+fn main() -> ExitCode {
+    if let Some(status) = transport_bootstrap::launch::helper() {
+        return status;
+    }
+    let cli = Cli::parse();
+    if let Some(level) = cli.log {
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    let ended = match &cli.command {
+        Command::Run { job, program } => job.launch(program),
+        Command::Info { job, json } => job.run(|world| info::print(world, *json)),
+        Command::Conform { job, json, filter } => {
+            job.run(|world| conform::run(world, filter, *json))
+        }
+        Command::Bench { name, job, json, options } => {
+            job.run(|world| bench::run(world, name, options, *json))
+        }
+    };
+    ended.unwrap_or_else(Status::explain).into()
+}

@@ -1,0 +1,5 @@
+//! The command, run as its users run it, on every backend that it was built with.
+
+mod commands;
+mod faults;
+mod running;
