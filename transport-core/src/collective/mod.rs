@@ -46,6 +46,7 @@ pub(crate) struct Roster {
     rounds: AtomicU64,
     /// Bytes that members may have sent ahead of their receivers.
     run_ahead: AtomicUsize,
+    pub(crate) memos: Mutex<Vec<Arc<dyn std::any::Any + Send + Sync>>>,
 }
 
 impl Roster {
@@ -59,6 +60,7 @@ impl Roster {
             turns_ended: AtomicU64::new(0),
             rounds: AtomicU64::new(0),
             run_ahead: AtomicUsize::new(0),
+            memos: Mutex::default(),
             engine,
             id,
             ranks,

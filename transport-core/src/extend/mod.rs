@@ -7,11 +7,18 @@
 mod channel;
 mod owner;
 
+use std::{any::Any, sync::Arc};
+
 pub use channel::Channel;
 pub use owner::{Cells, Lent, Loan, Shared, prefetch};
 
 pub use crate::engine::{Handler, Sender};
-use crate::{backend::Work, error::Result, request::Request, team::Team};
+use crate::{
+    backend::{Work, lock},
+    error::Result,
+    request::Request,
+    team::Team,
+};
 
 /// Drives progress until `ready`. `call` and the member `peer` are named if the wait is too long.
 pub fn until(
@@ -44,6 +51,28 @@ async fn waiting(
     let peer = peer.map(|member| team.world_rank(member)).transpose()?;
     team.engine().alive()?;
     team.engine().call(call).until(peer, ready).await
+}
+
+/// [`Team::progress`] for a caller that has work of its own to go back to, so it never idles.
+pub fn progress(team: &Team) -> Result<()> {
+    team.engine().progress(usize::MAX);
+    team.engine().alive()
+}
+
+/// [`Sender::max_message`], before there is a channel.
+pub fn max_message(team: &Team) -> usize {
+    team.engine().limits.payload
+}
+
+/// This rank's one `T` for `team`, in which a library keeps what it works out once. It lives as
+/// long as the team, so it must not hold a handle to it.
+pub fn memo<T: Any + Default + Send + Sync>(team: &Team) -> Arc<T> {
+    let mut memos = lock(&team.0.memos);
+    memos.iter().find_map(|memo| memo.clone().downcast().ok()).unwrap_or_else(|| {
+        let memo = Arc::new(T::default());
+        memos.push(memo.clone());
+        memo
+    })
 }
 
 /// Tells a simulated network that the CPU has done `count` units of `work`. Others ignore it.

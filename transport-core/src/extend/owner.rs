@@ -112,10 +112,12 @@ impl<'a, T: Element> Loan<'a, T> {
         self.phase.finish()
     }
 
-    /// Lets go of the region's borrow, so that the phase can be finished from a task. The region
-    /// itself stays closed until then.
-    pub fn unbind(self) -> Loan<'static, T> {
-        Loan { phase: self.phase, region: PhantomData }
+    /// Takes its place among the team's collectives now, but keeps the [`Lent`] working until
+    /// `ready`, which is as for [`until_async`](super::until_async). An error from `ready` fails
+    /// the call on all members, and the region stays closed.
+    pub fn finish_when(self, ready: impl FnMut() -> Result<bool> + Send + 'static) -> Request<()> {
+        let team = self.phase.handle.team.clone();
+        self.phase.finish_after(async move { super::waiting(&team, "finish", None, ready).await })
     }
 }
 

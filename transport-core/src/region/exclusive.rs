@@ -9,6 +9,7 @@
 
 use std::{
     fmt,
+    future::ready,
     marker::PhantomData,
     ops::{Deref, DerefMut},
     slice,
@@ -171,16 +172,24 @@ impl Phase {
         Ok((Self { handle: region.handle().clone(), number, finished: false }, entering))
     }
 
-    pub(crate) fn finish(mut self) -> Request<()> {
-        self.finished = true;
-        self.leave(Ok(()))
+    pub(crate) fn finish(self) -> Request<()> {
+        self.finish_after(ready(Ok(())))
     }
 
-    fn leave(&self, vote: Result<()>) -> Request<()> {
+    pub(crate) fn finish_after(
+        mut self,
+        vote: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Request<()> {
+        self.finished = true;
+        self.leave(vote)
+    }
+
+    fn leave(&self, vote: impl Future<Output = Result<()>> + Send + 'static) -> Request<()> {
         let (handle, number) = (self.handle.clone(), self.number);
         self.handle.team.spawn(|team, turn| async move {
             let (memory, engine) = (&handle.memory, team.engine());
             let floor = turn.come(&team.0, "finish").await?;
+            let vote = vote.await;
             if !engine.watch(memory.local.release(number))? {
                 return Ok(());
             }
@@ -198,9 +207,9 @@ impl Drop for Phase {
     fn drop(&mut self) {
         if !self.finished {
             // The others would wait for ever in their `finish`.
-            drop(self.leave(Err(Error::Closed(
+            drop(self.leave(ready(Err(Error::Closed(
                 "an exclusive phase was dropped without `finish`".into(),
-            ))));
+            )))));
         }
     }
 }
