@@ -1,1 +1,52 @@
-//! Aggregation of small remote updates for transport.
+//! Aggregation: write the plain loop of tiny remote updates, and get the strategy that suits the
+//! network.
+//!
+//! - [`Aggregate`] opens a phase on a region: atomic updates and assignments ([`Phase`]), reads
+//!   ([`Gather`]), or a closure of your own at the owner ([`Apply`]).
+//! - [`Exchange`] carries items of any plain type between all ranks.
+//! - [`Layout`] maps a global index to its owner.
+//! - [`Options`], the [`SETTINGS`] and a [`Profile`] override the [`Choice`] that is made otherwise.
+//!
+//! ```
+//! use transport_aggregate::Aggregate;
+//! use transport_core::{Add, Atomics, Result};
+//!
+//! fn count(counts: &mut Atomics<u64>, keys: &[(usize, usize)]) -> Result<()> {
+//!     let phase = counts.aggregate(Add)?;
+//!     let mut updates = phase.pusher();
+//!     for &(rank, index) in keys {
+//!         updates.push(rank, index, 1)?;
+//!     }
+//!     drop(updates);
+//!     phase.finish()
+//! }
+//! ```
+//!
+//! Inside, pushers fill buffers of their own without a lock (`push`). Full buffers go to a state
+//! machine that routes them, bounds them by credits and detects the end of a round, and that reads
+//! no socket or clock (`protocol`). A `conveyor` ties it to a channel of the team. What arrives is
+//! applied by any wait (`owner`), or kept for the user's closure (`inbox`).
+
+mod choice;
+mod conveyor;
+mod exchange;
+mod inbox;
+mod layout;
+mod owner;
+mod phase;
+mod protocol;
+mod push;
+
+pub use choice::{
+    Choice, Kind, Mode, Options, Profile, SETTINGS, Strategy, Tuned, check_settings, choices,
+};
+pub use exchange::{Exchange, Outbox, Round};
+pub use layout::Layout;
+pub use phase::{Aggregate, Apply, Array, Gather, Opener, Phase};
+pub use push::{Fetcher, Pusher, Reader};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,222 @@
+//! A protocol node on a channel of a team: the locking, the waiting and the giving up.
+//!
+//! The node's lock is taken inside progress, so nothing drives progress while holding it.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use transport_core::{
+    Error, Result, Team,
+    backend::{Work, lock, warn},
+    extend::{self, Channel, Handler, Sender},
+};
+
+use crate::{
+    Choice,
+    protocol::{Header, Node, Plan, Topic, Wire, malformed},
+};
+
+/// Runs the user's closure on what has arrived.
+pub(crate) trait Drain: Sync {
+    /// `ending` says that no pusher is left.
+    fn drain(&self, ending: bool) -> Result<()>;
+}
+
+struct Hub {
+    /// An error once it is closed, or any rank has given up.
+    node: Mutex<Result<Node>>,
+    team: Team,
+}
+
+struct Line<'a>(Sender<'a>, &'a Team);
+
+impl Wire for Line<'_> {
+    fn try_send(&mut self, peer: usize, header: Header, body: &[u8]) -> Result<bool> {
+        let sent = self.0.try_send(peer, bytemuck::bytes_of(&header), body)?;
+        if sent && header.topic == Topic::Data {
+            self.0.count_buffer_flush();
+        }
+        Ok(sent)
+    }
+
+    fn charge_pushes(&mut self, count: usize) {
+        if count > 0 {
+            extend::charge(self.1, Work::Push, count);
+        }
+    }
+}
+
+impl Handler for Hub {
+    fn receive(&self, sender: Sender<'_>, rank: usize, message: &[u8]) -> Result<()> {
+        let mut state = lock(&self.node);
+        let Ok(node) = &mut *state else { return Ok(()) };
+        let (header, body) = Header::parse(message).ok_or_else(|| malformed("a header"))?;
+        if header.topic == Topic::Abandon {
+            *state = Err(Error::Remote { rank, reason: String::from_utf8_lossy(body).into() });
+            return Ok(());
+        }
+        node.receive(rank, header, body, &mut Line(sender, &self.team))
+    }
+
+    fn poll(&self, sender: Sender<'_>) -> Result<bool> {
+        lock(&self.node).as_mut().map_or(Ok(false), |node| node.poll(&mut Line(sender, &self.team)))
+    }
+}
+
+pub(crate) struct Conveyor {
+    channel: Channel,
+    hub: Arc<Hub>,
+    pub(crate) plan: Plan,
+    /// How many of the user's pushers have not been dropped.
+    pub(crate) pushers: AtomicUsize,
+}
+
+impl Conveyor {
+    /// Takes its place among the team's collectives at once. It fails on all members unless they
+    /// agree on `call`, `detail` and the choice. Nothing is delivered until the node has a sink.
+    pub(crate) fn open(
+        team: &Team,
+        call: &'static str,
+        detail: &str,
+        chosen: Result<(Choice, Plan)>,
+    ) -> impl Future<Output = Result<(Arc<Self>, Choice)>> + Send + use<> {
+        let terms = chosen.as_ref().map(|(choice, plan)| {
+            let Choice { mode, strategy, buffer, hops, .. } = choice;
+            let Plan { window, bytes, .. } = plan;
+            format!("{mode}, {strategy}, {hops} hop(s), {window} x {buffer} items in {bytes} bytes")
+        });
+        let detail = format!("{detail} ({})", terms.unwrap_or_else(ToString::to_string));
+        let parts = chosen.map(|(choice, plan)| {
+            let node = Mutex::new(Ok(Node::new(plan.clone(), team.rank())));
+            (Arc::new(Hub { node, team: team.clone() }), choice, plan)
+        });
+        let handler = parts.as_ref().map(|(hub, ..)| hub.clone() as _).map_err(Clone::clone);
+        let opening = Channel::open(team, call, detail, handler);
+        async move {
+            let channel = opening.await;
+            let ((hub, choice, plan), channel) = (parts?, channel?);
+            tracing::debug!(call, %choice, "aggregating");
+            Ok((Arc::new(Self { channel, hub, plan, pushers: AtomicUsize::new(0) }), choice))
+        }
+    }
+
+    #[inline]
+    pub(crate) fn team(&self) -> &Team {
+        self.channel.team()
+    }
+
+    /// Looks at the node, or makes a change that sets nothing in motion.
+    pub(crate) fn with<R>(&self, access: impl FnOnce(&mut Node) -> R) -> Result<R> {
+        lock(&self.hub.node).as_mut().map(access).map_err(|failure| failure.clone())
+    }
+
+    /// Changes the node, and moves whatever can move then.
+    pub(crate) fn drive<R>(&self, change: impl FnOnce(&mut Node) -> R) -> Result<R> {
+        let line = &mut Line(self.channel.sender(), self.team());
+        let driven = self.with(|node| (change(node), node.pump(line)))?;
+        driven.1.map(|_| driven.0).map_err(|error| self.abandon(error))
+    }
+
+    /// Blocks until `ready`.
+    pub(crate) fn wait(
+        &self,
+        call: &'static str,
+        drain: Option<(&dyn Drain, bool)>,
+        ready: impl Fn(&Node) -> bool,
+    ) -> Result<()> {
+        extend::until(self.team(), call, None, || {
+            drain.map_or(Ok(()), |(drain, ending)| drain.drain(ending))?;
+            self.with(|node| ready(node))
+        })
+    }
+
+    /// [`wait`](Self::wait), without blocking.
+    pub(crate) async fn wait_async(
+        &self,
+        call: &'static str,
+        drain: Option<(&dyn Drain, bool)>,
+        ready: impl Fn(&Node) -> bool + Clone + Send + 'static,
+    ) -> Result<()> {
+        loop {
+            extend::progress(self.team())?;
+            drain.map_or(Ok(()), |(drain, ending)| drain.drain(ending))?;
+            if self.with(|node| ready(node))? {
+                return Ok(());
+            }
+            let (hub, ready) = (self.hub.clone(), ready.clone());
+            let is_worth_a_look = move || {
+                let needs_caller =
+                    |node: &Node| node.sink.as_ref().is_some_and(|s| s.needs_caller());
+                Ok(lock(&hub.node).as_ref().map_or(true, |node| ready(node) || needs_caller(node)))
+            };
+            extend::until_async(self.team(), call, None, is_worth_a_look).await?;
+        }
+    }
+
+    /// Says that this rank has pushed all of a round, and returns the round's number.
+    pub(crate) fn end_round(&self, vote: i64) -> Result<u64> {
+        if self.pushers.load(Relaxed) > 0 {
+            let reason = "a pusher was leaked instead of dropped, and its items with it";
+            return Err(self.abandon(Error::Invalid(reason.into())));
+        }
+        self.drive(|node| node.end_round(vote))
+    }
+
+    /// Frees the buffers, and lets go of the region.
+    pub(crate) fn close(&self) {
+        *lock(&self.hub.node) = Err(Error::Closed("the aggregation has been finished".into()));
+    }
+
+    /// Makes every member's calls fail, unless they do already. Returns the first cause.
+    pub(crate) fn abandon(&self, error: Error) -> Error {
+        let mut node = lock(&self.hub.node);
+        if let Err(earlier) = &*node {
+            return earlier.clone();
+        }
+        *node = Err(error.clone());
+        drop(node);
+        let (sender, team, text) = (self.channel.sender(), self.team(), error.to_string());
+        let header = Header::control(Topic::Abandon);
+        let text = &text.as_bytes()[..text.len().min(sender.max_message() - Header::SIZE)];
+        let mut peers = (0..team.size()).filter(|&peer| peer != team.rank());
+        let told = peers.try_for_each(|peer| sender.post(peer, bytemuck::bytes_of(&header), text));
+        if told.is_err() || error.is_fatal() {
+            team.fail(error.clone());
+        }
+        error
+    }
+
+    /// Reports that `what` was dropped unfinished, unless a call has failed before. Without a
+    /// region that stays closed, only failing the world keeps the loss from going unnoticed.
+    pub(crate) fn report_drop(&self, what: &str, region_stays_closed: bool) {
+        if self.with(|_| ()).is_err() {
+            return;
+        }
+        let reason = format!("{what} was dropped without `finish`, so items may have been lost");
+        let error = self.abandon(Error::Closed(reason));
+        if !region_stays_closed {
+            self.team().fail(error);
+        } else if !std::thread::panicking() {
+            warn(format_args!("rank {}: {error}", self.team().rank()));
+        }
+    }
+}
+
+/// Blocks on a future that awaits nothing but requests of `team`'s world.
+pub(crate) fn block_on<T>(
+    team: &Team,
+    call: &'static str,
+    future: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    use std::task::{Context, Poll, Waker};
+    let (mut future, mut output) = (std::pin::pin!(future), None);
+    extend::until(team, call, None, || {
+        if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            output = Some(result?);
+        }
+        Ok(output.is_some())
+    })?;
+    output.ok_or_else(|| Error::Protocol(format!("{call} ended without a result")))
+}

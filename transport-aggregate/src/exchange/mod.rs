@@ -1,0 +1,101 @@
+//! Items of any plain type, from every member to every member.
+
+mod outbox;
+mod round;
+
+use std::{
+    any::type_name,
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, Mutex, atomic::AtomicU64},
+};
+
+pub use outbox::Outbox;
+pub use round::Round;
+use transport_core::{Element, Result, Team};
+
+use crate::{
+    Choice, Kind, Options,
+    choice::choose,
+    conveyor::{Conveyor, block_on},
+    inbox::Inbox,
+    protocol::Cargo,
+};
+
+/// A many-to-many exchange of items, in [`Round`]s that reuse its buffers.
+///
+/// ```
+/// # use transport_aggregate::Exchange;
+/// # fn f(world: &transport_core::World) -> transport_core::Result<()> {
+/// let mut exchange = Exchange::<u64>::new(world)?;
+/// let mut sum = 0;
+/// let round = exchange.round(|_source, items, _outbox| {
+///     sum += items.iter().sum::<u64>();
+///     Ok(())
+/// });
+/// round.pusher().push(0, 7)?;
+/// round.finish()?;
+/// # Ok(()) }
+/// ```
+pub struct Exchange<T> {
+    conveyor: Arc<Conveyor>,
+    inbox: Arc<Mutex<Inbox>>,
+    choice: Choice,
+    /// Numbers the slices that travel in pieces.
+    slices: AtomicU64,
+    item: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Element> Exchange<T> {
+    /// Opens an exchange among the members of `team`. Collective.
+    pub fn new(team: &Team) -> Result<Self> {
+        Self::with_options(team, Options::new())
+    }
+
+    /// [`new`](Self::new), with the buffer size, hops and memory of `options`.
+    pub fn with_options(team: &Team, options: Options) -> Result<Self> {
+        block_on(team, "exchange", Self::new_async(team, options))
+    }
+
+    /// [`with_options`](Self::with_options), without blocking.
+    pub fn new_async(
+        team: &Team,
+        options: Options,
+    ) -> impl Future<Output = Result<Self>> + Send + use<T> {
+        const { assert!(size_of::<T>() > 0, "items must not be zero-sized") };
+        let chosen = choose(team, Kind::Items, None, Cargo::items(size_of::<T>()), options);
+        let opening = Conveyor::open(team, "exchange", &format!("of {}", type_name::<T>()), chosen);
+        async move {
+            let (conveyor, choice) = opening.await?;
+            let (inbox, slices) = (Inbox::install(&conveyor)?, AtomicU64::new(0));
+            Ok(Self { conveyor, inbox, choice, slices, item: PhantomData })
+        }
+    }
+
+    /// Begins a round, which every member must do the same number of times. It does not wait.
+    ///
+    /// `receive` gets the source of each batch, its items, and an outbox for further items, whose
+    /// pushes never wait. An error from it ends the exchange on all members.
+    pub fn round<'a>(
+        &'a mut self,
+        receive: impl FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()> + Send + 'a,
+    ) -> Round<'a, T> {
+        Round::new(self, receive)
+    }
+
+    /// The sizes in use, and why.
+    pub fn choice(&self) -> &Choice {
+        &self.choice
+    }
+
+    /// The most bytes that this rank's message buffers have taken so far.
+    pub fn peak_memory(&self) -> usize {
+        self.conveyor.with(|node| node.pool().peak()).unwrap_or(0)
+    }
+}
+
+impl<T> fmt::Debug for Exchange<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Exchange").field(&self.choice).finish()
+    }
+}

@@ -1,0 +1,133 @@
+//! One thread's stream of items.
+
+use std::{fmt, sync::atomic::Ordering::Relaxed};
+
+use transport_core::{Element, Result};
+
+use super::Exchange;
+use crate::{
+    protocol::{Format, Label},
+    push::{Lanes, Role},
+};
+
+/// One thread's way into a round. What it sends to a rank arrives there once, and in order.
+///
+/// Dropping it hands over what it still holds, without waiting. A rank that is out of range is an
+/// error that sends nothing.
+pub struct Outbox<'a, T> {
+    lanes: Lanes<'a, ()>,
+    exchange: &'a Exchange<T>,
+}
+
+impl<'a, T: Element> Outbox<'a, T> {
+    pub(super) fn new(exchange: &'a Exchange<T>, role: Role<'a>) -> Self {
+        Self { lanes: Lanes::new(&exchange.conveyor, role, || ()), exchange }
+    }
+
+    /// Sends `item` to `rank`. It waits, and receives, while too much is on its way.
+    #[inline(always)]
+    pub fn push(&mut self, rank: usize, item: T) -> Result<()> {
+        if self.join(rank, &item) { Ok(()) } else { self.push_slowly(rank, item) }
+    }
+
+    #[inline(always)]
+    fn join(&mut self, rank: usize, item: &T) -> bool {
+        let lane = self.lanes.lanes.get_mut(rank);
+        lane.is_some_and(|lane| lane.buffer.try_push(bytemuck::bytes_of(item), &[]))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn push_slowly(&mut self, rank: usize, item: T) -> Result<()> {
+        while !self.try_push(rank, item)? {
+            self.lanes.wait()?;
+        }
+        Ok(())
+    }
+
+    /// [`push`](Self::push), unless it would have to wait. Says whether it has pushed.
+    pub fn try_push(&mut self, rank: usize, item: T) -> Result<bool> {
+        if self.join(rank, &item) {
+            return Ok(true);
+        }
+        self.lanes.check_rank(rank)?;
+        let Some(digit) = self.lanes.reserve(rank, size_of::<T>(), false)? else {
+            return Ok(false);
+        };
+        if self.lanes.has_runs() {
+            self.lanes.open_run(rank, Format::Items, &[], (size_of::<T>(), usize::MAX));
+            return Ok(self.join(rank, &item));
+        }
+        self.lanes.add(digit, rank, Format::Items, [bytemuck::bytes_of(&item), &[]]);
+        Ok(true)
+    }
+
+    /// [`push`](Self::push), without blocking. A future that is dropped early has not pushed.
+    pub async fn push_async(&mut self, rank: usize, item: T) -> Result<()> {
+        while !self.try_push(rank, item)? {
+            self.lanes.wait_async().await?;
+        }
+        Ok(())
+    }
+
+    /// Sends `items` to `rank`, where they arrive as one batch of their own, whatever their
+    /// number. On an `Exchange<u8>`, this sends a message of bytes.
+    pub fn push_slice(&mut self, rank: usize, items: &[T]) -> Result<()> {
+        self.write_slice(rank, items, true).map(drop)
+    }
+
+    /// [`push_slice`](Self::push_slice), unless it would have to wait. Says whether it has pushed.
+    /// A long slice is copied whole, even if that exceeds the memory budget.
+    pub fn try_push_slice(&mut self, rank: usize, items: &[T]) -> Result<bool> {
+        self.write_slice(rank, items, false)
+    }
+
+    /// [`try_push_slice`](Self::try_push_slice) until it succeeds, without blocking.
+    pub async fn push_slice_async(&mut self, rank: usize, items: &[T]) -> Result<()> {
+        while !self.try_push_slice(rank, items)? {
+            self.lanes.wait_async().await?;
+        }
+        Ok(())
+    }
+
+    fn write_slice(&mut self, rank: usize, items: &[T], wait: bool) -> Result<bool> {
+        self.lanes.check_rank(rank)?;
+        let bytes: &[u8] = bytemuck::cast_slice(items);
+        let longest = self.lanes.conveyor.plan.bytes - Label::SIZE - Label::TOKEN;
+        let mut write = |format, parts: [&[u8]; 2], insist| loop {
+            match self.lanes.reserve(rank, parts[0].len() + parts[1].len(), insist)? {
+                Some(digit) => self.lanes.add(digit, rank, format, parts),
+                None if wait => {
+                    self.lanes.wait()?;
+                    continue;
+                }
+                None => return Ok(false),
+            }
+            return Ok(true);
+        };
+        if bytes.len() <= longest {
+            return write(Format::Items, [bytes, &[]], false);
+        }
+        let number = self.exchange.slices.fetch_add(1, Relaxed).to_ne_bytes();
+        let pieces = bytes.chunks(longest - number.len());
+        let last = pieces.len() - 1;
+        for (at, piece) in pieces.enumerate() {
+            let format = if at == last { Format::LastPiece } else { Format::Piece };
+            if !write(format, [&number, piece], at > 0 && !wait)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Starts everything that has been pushed on its way, without waiting for it to arrive.
+    pub fn flush(&mut self) -> Result<()> {
+        self.lanes.flush()
+    }
+}
+
+impl<T> fmt::Debug for Outbox<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox").finish_non_exhaustive()
+    }
+}

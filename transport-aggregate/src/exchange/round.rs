@@ -1,0 +1,138 @@
+//! One round of an exchange, and its receiving end.
+
+use std::{collections::HashMap, fmt};
+
+use transport_core::{Element, Result, backend::Work, extend};
+
+use super::{Exchange, Outbox};
+use crate::{
+    conveyor::Drain,
+    inbox::{Consumer, Receiver},
+    protocol::{Format, Segment, malformed},
+    push::Role,
+};
+
+/// A round of an [`Exchange`], which lasts until every member has called
+/// [`finish`](Self::finish) and every item has been received.
+///
+/// Its closure runs only inside this round's calls, on one thread at a time. So a member must not
+/// wait for another by other means while that one may be pushing. Dropping a round unfinished
+/// fails this rank's world, and the other members' calls on the exchange.
+#[must_use = "items are only delivered for certain once the round has been finished"]
+pub struct Round<'a, T> {
+    exchange: &'a Exchange<T>,
+    receiver: Receiver<'a>,
+    is_finished: bool,
+}
+
+struct Unpacker<'a, T, F> {
+    receive: F,
+    outbox: Outbox<'a, T>,
+    exchange: &'a Exchange<T>,
+    /// Holds a batch that is not aligned where it has arrived.
+    aligned: Vec<T>,
+    /// The pieces so far of long slices, by their source and number.
+    pieces: HashMap<(usize, [u8; 8]), Vec<u8>>,
+}
+
+impl<T: Element, F> Unpacker<'_, T, F>
+where
+    F: FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()>,
+{
+    fn hand_over(&mut self, source: usize, bytes: &[u8]) -> Result<()> {
+        if !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(malformed("part of an item"));
+        }
+        let items = bytemuck::try_cast_slice(bytes).unwrap_or_else(|_| {
+            self.aligned.resize(bytes.len() / size_of::<T>(), T::zeroed());
+            bytemuck::cast_slice_mut(&mut self.aligned).copy_from_slice(bytes);
+            &self.aligned
+        });
+        extend::charge(self.exchange.conveyor.team(), Work::Plain, items.len());
+        (self.receive)(source, items, &mut self.outbox)
+    }
+}
+
+impl<T: Element, F> Consumer for Unpacker<'_, T, F>
+where
+    F: FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()> + Send,
+{
+    fn consume(&mut self, Segment { label, payload }: Segment<'_>) -> Result<()> {
+        match (label.format, payload.split_first_chunk()) {
+            (Format::Items, _) => self.hand_over(label.source, payload),
+            (Format::Piece, Some((number, piece))) => {
+                self.pieces.entry((label.source, *number)).or_default().extend_from_slice(piece);
+                Ok(())
+            }
+            (Format::LastPiece, Some((number, piece))) => {
+                let mut whole = self.pieces.remove(&(label.source, *number)).unwrap_or_default();
+                whole.extend_from_slice(piece);
+                self.hand_over(label.source, &whole)
+            }
+            _ => Err(malformed("a segment")),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.outbox.flush()
+    }
+}
+
+impl<'a, T: Element> Round<'a, T> {
+    pub(super) fn new(
+        exchange: &'a Exchange<T>,
+        receive: impl FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()> + Send + 'a,
+    ) -> Self {
+        let outbox = Outbox::new(exchange, Role::Closure);
+        let unpacker =
+            Unpacker { receive, outbox, exchange, aligned: vec![], pieces: HashMap::new() };
+        let receiver = Receiver::new(exchange.conveyor.clone(), exchange.inbox.clone(), unpacker);
+        Self { exchange, receiver, is_finished: false }
+    }
+
+    /// A way in for one thread.
+    pub fn pusher(&self) -> Outbox<'_, T> {
+        Outbox::new(self.exchange, Role::Pusher(Some(&self.receiver)))
+    }
+
+    /// Passes what has arrived to the closure, and sends what that pushes. It does not wait.
+    pub fn poll(&self) -> Result<()> {
+        let conveyor = &self.exchange.conveyor;
+        conveyor.team().progress()?;
+        self.receiver.drain(true).and_then(|()| conveyor.with(|_| ()))
+    }
+
+    /// Receives until every item of the round has been received on every member, including those
+    /// that closures have pushed. Collective, but apart from the order of the team's other
+    /// collectives.
+    pub fn finish(mut self) -> Result<()> {
+        self.is_finished = true;
+        let conveyor = &self.exchange.conveyor;
+        let round = conveyor.end_round(0)?;
+        conveyor.wait("finish", Some((&self.receiver, true)), |node| node.has_ended(round))
+    }
+
+    /// [`finish`](Self::finish), without blocking. The closure runs as the future is polled, so
+    /// dropping the future is like dropping the round.
+    pub async fn finish_async(mut self) -> Result<()> {
+        let (conveyor, drain) = (&self.exchange.conveyor, Some((&self.receiver as _, true)));
+        let round = conveyor.end_round(0)?;
+        let ended = conveyor.wait_async("finish", drain, move |node| node.has_ended(round)).await;
+        self.is_finished = true;
+        ended
+    }
+}
+
+impl<T> Drop for Round<'_, T> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.exchange.conveyor.report_drop("a round of an exchange", false);
+        }
+    }
+}
+
+impl<T> fmt::Debug for Round<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Round").finish_non_exhaustive()
+    }
+}

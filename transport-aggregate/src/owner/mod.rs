@@ -1,0 +1,109 @@
+//! Built-in actions on a region, which any wait applies as they arrive.
+
+mod action;
+mod changed;
+mod library;
+mod local;
+
+use std::sync::Arc;
+
+pub(crate) use action::{Action, Assign, Read, Update};
+pub(crate) use library::Library;
+pub(crate) use local::Local;
+use transport_core::{Result, Team, backend::Work, extend};
+
+use self::changed::Changed;
+use crate::{
+    protocol::{Format, Outgoing, Segment, Sink, malformed},
+    push::{Answers, Records},
+};
+
+/// What applies records.
+pub(crate) enum Means<A: Action> {
+    Cpu(Local<A::Cell>),
+    Library(Library<A>),
+}
+
+pub(crate) struct Owner<A: Action> {
+    action: A,
+    means: Means<A>,
+    changed: Option<Changed>,
+    answers: Arc<Answers<A::Cell>>,
+    /// How many buffers may await their answers.
+    tickets: usize,
+    team: Team,
+}
+
+impl<A: Action> Owner<A> {
+    /// `watched` is the length of this rank's part, if changes are to be noticed.
+    pub(crate) fn new(
+        team: &Team,
+        (action, means): (A, Means<A>),
+        watched: Option<usize>,
+        (answers, tickets): (Arc<Answers<A::Cell>>, usize),
+    ) -> Self {
+        let changed = watched.map(Changed::new);
+        Self { action, means, changed, answers, tickets, team: team.clone() }
+    }
+}
+
+impl<A: Action> Sink for Owner<A> {
+    fn deliver(&mut self, segment: Segment<'_>, out: &mut Outgoing) -> Result<()> {
+        let (label, (token, payload)) = (segment.label, segment.split_token()?);
+        if let (Format::Answer, Some(token)) = (label.format, token) {
+            extend::charge(&self.team, Work::Push, self.answers.accept(token, payload)?);
+            return Ok(());
+        }
+        if let (Format::Notice, Some(changed)) = (label.format, &mut self.changed) {
+            let mut indices = payload.chunks_exact(8).map(bytemuck::pod_read_unaligned::<u64>);
+            let marked = indices.try_for_each(|index| changed.mark(index.try_into().ok()?));
+            return marked.ok_or_else(|| malformed("a notice"));
+        }
+        let records = Records::parse(label.format, payload)?;
+        match &mut self.means {
+            Means::Library(library) => {
+                library.start(self.action, (label, token), records, self.changed.is_some())
+            }
+            Means::Cpu(local) => {
+                let len = records.len() * size_of::<A::Cell>();
+                let answer = token.map(|_| out.reply(label.source, Format::Answer, token, len));
+                let work = local.apply(
+                    self.action,
+                    records,
+                    answer.transpose()?,
+                    self.changed.as_mut(),
+                )?;
+                extend::charge(&self.team, work, records.len());
+                Ok(())
+            }
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        !matches!(&self.means, Means::Library(library) if !library.has_room())
+    }
+
+    fn allows_pushing(&self) -> bool {
+        self.answers.awaited() < self.tickets
+    }
+
+    fn is_idle(&self) -> bool {
+        !matches!(&self.means, Means::Library(library) if !library.is_idle())
+    }
+
+    fn poll(&mut self, out: &mut Outgoing, ending: bool) -> Result<bool> {
+        match &mut self.means {
+            Means::Library(library) => library.poll(self.action, out, ending),
+            Means::Cpu(_) => Ok(false),
+        }
+    }
+
+    fn end_round(&mut self, list: &mut Vec<usize>) {
+        if let Means::Library(library) = &mut self.means {
+            library.end_round();
+        }
+        if let Some(changed) = &mut self.changed {
+            changed.drain_into(list);
+        }
+    }
+}

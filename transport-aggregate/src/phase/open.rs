@@ -1,0 +1,119 @@
+//! The steps of opening a phase.
+
+use std::{any::type_name, sync::Arc};
+
+use transport_core::{
+    Context, Element, Request, Result, Team,
+    extend::{Lent, Loan, Shared},
+};
+
+use super::{Array, session::Session};
+use crate::{
+    Choice, Mode, Strategy,
+    conveyor::Conveyor,
+    owner::{Action, Library, Local, Means, Owner},
+    protocol::Plan,
+    push::{Answers, Bounds, Shortcut},
+};
+
+pub(super) enum Target<'a, R> {
+    Unique(&'a mut R),
+    Shared(&'a R),
+}
+
+impl<R> Target<'_, R> {
+    pub(super) fn get(&self) -> &R {
+        match self {
+            Self::Unique(array) => array,
+            Self::Shared(array) => array,
+        }
+    }
+}
+
+/// Whether a phase closes the region. The direct strategy needs it open.
+pub(super) fn closes_region(mode: Mode, chosen: &Result<(Choice, Plan)>) -> bool {
+    mode == Mode::Exclusive
+        && !chosen.as_ref().is_ok_and(|(choice, _)| choice.strategy == Strategy::Direct)
+}
+
+/// Opens the channel, and closes the region or else completes earlier operations. Both take their
+/// place among the team's collectives at once.
+pub(super) fn begin<'a, T: Element, R: Array<T>>(
+    target: Target<'a, R>,
+    (call, detail): (&'static str, String),
+    chosen: Result<(Choice, Plan)>,
+    close: bool,
+) -> impl Future<Output = Result<(Session<'a, T>, Option<Lent<T>>)>> + Send {
+    let region = target.get().as_region();
+    let (team, bounds) = (region.team().clone(), Bounds::of(region));
+    let detail = format!("of {}{detail}", type_name::<T>());
+    let opening = Conveyor::open(&team, call, &detail, chosen);
+    let (entering, meeting) = match target {
+        Target::Unique(array) if close => (Some(array.enter()), Request::ready(Ok(()))),
+        _ => (None, team.barrier_async()),
+    };
+    async move {
+        let (opened, met) = (opening.await, meeting.await);
+        let entered = match entering {
+            Some(entering) => entering.await.map(Some),
+            None => Ok(None),
+        };
+        match (opened, met.and(entered)) {
+            (Ok((conveyor, choice)), Ok(exclusive)) => {
+                let (loan, lent) = exclusive.map(Loan::new).unzip();
+                Ok((Session { conveyor, choice, bounds, loan, is_finished: false }, lent))
+            }
+            (Err(error), Ok(Some(exclusive))) => exclusive.finish_async().await.and(Err(error)),
+            (Err(error), _) | (_, Err(error)) => Err(error),
+        }
+    }
+}
+
+/// A phase with a built-in action.
+pub(super) struct Opened<'a, T, V> {
+    pub(super) session: Session<'a, T>,
+    pub(super) local: Local<T>,
+    pub(super) len: usize,
+    pub(super) answers: Arc<Answers<T>>,
+    pub(super) shortcut: Option<Box<Shortcut<V>>>,
+}
+
+/// What a built-in action needs, taken from the region before that is closed.
+pub(super) struct Kit<A: Action> {
+    pub(super) action: A,
+    pub(super) notice: bool,
+    pub(super) shared: Shared<A::Cell>,
+    pub(super) len: usize,
+    /// Set if records must go through the library.
+    pub(super) library: Option<(A::Handle, Context)>,
+}
+
+impl<A: Action<Handle: Clone>> Kit<A> {
+    /// Makes the phase ready to receive.
+    pub(super) fn install<'a>(
+        self,
+        session: Session<'a, A::Cell>,
+        lent: Option<Lent<A::Cell>>,
+    ) -> Result<Opened<'a, A::Cell, A::Operand>> {
+        let Self { action, notice, shared, len, library } = self;
+        let (conveyor, answers) = (&session.conveyor, Arc::new(Answers::new()));
+        let team: &Team = conveyor.team();
+        let local = lent.map_or(Local::Shared(shared), Local::Lent);
+        // To notice a change takes a fetch, and fetches are only pipelined in batches.
+        let shortcut = library.as_ref().filter(|_| !notice).map(|(handle, _)| {
+            let handle = handle.clone();
+            Box::new(move |rank, index, operand| action.direct(&handle, rank, index, operand)) as _
+        });
+        let means = match library {
+            Some((handle, context)) => Means::Library(Library::new(handle, context)),
+            None => Means::Cpu(local.clone()),
+        };
+        let tickets = (answers.clone(), conveyor.plan.tickets());
+        let owner = Owner::new(team, (action, means), notice.then_some(len), tickets);
+        conveyor.drive(|node| {
+            node.sink = Some(Box::new(owner));
+            node.direct = session.choice.strategy == Strategy::Direct;
+        })?;
+        Ok(Opened { session, local, len, answers, shortcut })
+    }
+}

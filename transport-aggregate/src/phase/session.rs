@@ -1,0 +1,51 @@
+//! What every kind of phase has in common: how it ends, well or badly.
+
+use std::sync::Arc;
+
+use transport_core::{
+    Element, Request,
+    extend::{self, Loan},
+};
+
+use crate::{Choice, conveyor::Conveyor, push::Bounds};
+
+pub(super) struct Session<'a, T> {
+    pub(super) conveyor: Arc<Conveyor>,
+    pub(super) choice: Choice,
+    pub(super) bounds: Bounds,
+    /// Set while the region is closed on behalf of this phase.
+    pub(super) loan: Option<Loan<'a, T>>,
+    pub(super) is_finished: bool,
+}
+
+impl<T: Element> Session<'_, T> {
+    pub(super) fn peak_memory(&self) -> usize {
+        self.conveyor.with(|node| node.pool().peak()).unwrap_or(0)
+    }
+
+    /// Ends the last round and any exclusive phase, even if the request is dropped.
+    pub(super) fn finish(&mut self) -> Request<()> {
+        self.is_finished = true;
+        let (conveyor, round) = (self.conveyor.clone(), self.conveyor.end_round(0));
+        let ready = move || {
+            let round = round.clone()?;
+            let has_ended = conveyor.with(|node| node.has_ended(round))?;
+            if has_ended {
+                conveyor.close();
+            }
+            Ok(has_ended)
+        };
+        match self.loan.take() {
+            Some(loan) => loan.finish_when(ready),
+            None => extend::until_async(self.conveyor.team(), "finish", None, ready),
+        }
+    }
+}
+
+impl<T> Drop for Session<'_, T> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.conveyor.report_drop("an aggregation phase", self.loan.is_some());
+        }
+    }
+}

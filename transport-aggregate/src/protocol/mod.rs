@@ -1,0 +1,222 @@
+//! One rank's part in routing, flow control and termination. It reads no socket and no clock.
+//!
+//! A buffer passes through one *stage* for each hop, and replies through as many again.
+//!
+//! 1. A rank sends to a neighbour only against a credit, which comes back once the message has
+//!    been consumed. So what a rank must hold is bounded.
+//! 2. A message is consumed only while the next stage has room, and the last stage of replies
+//!    needs none. So every stage drains in the end, and nothing deadlocks.
+//! 3. Every queue is first in, first out, and two ranks always use the same path. So a pusher's
+//!    segments arrive in order.
+//! 4. A message from the next round is held until this rank has heard that its own has ended.
+
+mod buffer;
+mod flow;
+mod grid;
+mod outgoing;
+mod plan;
+#[cfg(test)]
+mod tests;
+mod waves;
+mod wire;
+
+pub(crate) use buffer::{Buffer, Pool};
+pub(crate) use grid::Grid;
+pub(crate) use outgoing::Outgoing;
+pub(crate) use plan::{Cargo, Demand, Plan};
+use transport_core::Result;
+pub(crate) use wire::{Format, Header, Label, Segment, Topic, malformed};
+
+use self::{
+    flow::Gates,
+    waves::{Tally, Waves},
+};
+
+/// After this many polls in which nothing came, buffers leave though they are not full.
+const LULL: u32 = 4;
+
+/// The network.
+pub(crate) trait Wire {
+    /// Sends in order, unless the way is full.
+    fn try_send(&mut self, peer: usize, header: Header, body: &[u8]) -> Result<bool>;
+
+    /// Accounts for sorting `count` items into buffers.
+    fn charge_pushes(&mut self, _count: usize) {}
+}
+
+/// What becomes of segments at the end of their way. No method waits.
+pub(crate) trait Sink: Send {
+    /// Takes a segment, and may reply.
+    fn deliver(&mut self, segment: Segment<'_>, out: &mut Outgoing) -> Result<()>;
+
+    /// Whether it can take another message. Replies are delivered regardless.
+    fn has_room(&self) -> bool;
+
+    /// Whether pushers may start on more buffers.
+    fn allows_pushing(&self) -> bool {
+        true
+    }
+
+    /// Whether all that it was given has had its full effect.
+    fn is_idle(&self) -> bool;
+
+    /// Whether it has work that only one of the user's calls can do.
+    fn needs_caller(&self) -> bool {
+        false
+    }
+
+    /// Goes on with its work, and says whether anything happened.
+    fn poll(&mut self, _out: &mut Outgoing, _ending: bool) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Adds the cells that the round has changed to `changed`.
+    fn end_round(&mut self, changed: &mut Vec<usize>);
+}
+
+pub(crate) struct Node {
+    out: Outgoing,
+    incoming: Vec<Gates>,
+    waves: Waves,
+    /// Messages are held until there is one.
+    pub(crate) sink: Option<Box<dyn Sink>>,
+    /// Pushed buffers go straight to this rank's own sink, whatever their target.
+    pub(crate) direct: bool,
+    /// How many rounds have ended, and how many this rank has asked to end.
+    round: u64,
+    wanted: u64,
+    tally: Tally,
+    lull: u32,
+    /// The sum of the votes at the end of the last round.
+    pub(crate) votes: i64,
+    /// What ended rounds have changed, until it is taken.
+    pub(crate) changed: Vec<usize>,
+}
+
+impl Node {
+    pub(crate) fn new(plan: Plan, me: usize) -> Self {
+        let gates = |stage| Gates::new(plan.grid.gates(plan.hop(stage)));
+        Self {
+            incoming: (0..plan.stages()).map(gates).collect(),
+            waves: Waves::new(me, plan.grid.ranks()),
+            out: Outgoing::new(plan, me),
+            sink: None,
+            direct: false,
+            round: 0,
+            wanted: 0,
+            tally: Tally::default(),
+            lull: 0,
+            votes: 0,
+            changed: Vec::new(),
+        }
+    }
+
+    pub(crate) fn pool(&mut self) -> &mut Pool {
+        &mut self.out.pool
+    }
+
+    /// Where a pusher's buffers enter.
+    fn entry(&self) -> usize {
+        if self.direct { self.out.plan.grid.hops() - 1 } else { 0 }
+    }
+
+    /// Whether a pusher may start on another buffer.
+    pub(crate) fn allows_pushing(&self) -> bool {
+        !self.is_ending()
+            && self.out.stages[self.entry()].has_room()
+            && self.sink.as_ref().is_some_and(|sink| sink.allows_pushing())
+    }
+
+    /// Queues segments whose targets have `digit` at the first hop. [`pump`](Self::pump) next.
+    pub(crate) fn submit(&mut self, digit: usize, buffer: Buffer) {
+        let stage = self.entry();
+        let digit = if self.direct { self.out.plan.grid.digit(stage, self.out.me) } else { digit };
+        self.out.stages[stage].enqueue(digit, buffer);
+        self.lull = 0;
+    }
+
+    /// Says that this rank's pushers are done. Returns a number for [`has_ended`](Self::has_ended).
+    pub(crate) fn end_round(&mut self, vote: i64) -> u64 {
+        self.tally.vote = vote;
+        self.wanted += 1;
+        self.wanted
+    }
+
+    pub(crate) fn has_ended(&self, round: u64) -> bool {
+        self.round >= round && self.waves.has_sent_all()
+    }
+
+    fn is_ending(&self) -> bool {
+        self.round < self.wanted
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        from: usize,
+        header: Header,
+        body: &[u8],
+        wire: &mut dyn Wire,
+    ) -> Result<()> {
+        if matches!(header.topic, Topic::Data | Topic::Credit) {
+            self.admit(from, header, body, wire)?;
+        } else if let Some(total) = self.waves.hear(from, header.topic, body)? {
+            self.next_round(total);
+        }
+        self.pump(wire).map(drop)
+    }
+
+    /// [`pump`](Self::pump), for a rank that may have nothing better to do. It counts as busy
+    /// until it has sent its partly filled buffers.
+    pub(crate) fn poll(&mut self, wire: &mut dyn Wire) -> Result<bool> {
+        let lingering = self.out.is_filling() && self.lull < LULL;
+        self.lull += u32::from(lingering);
+        Ok(self.pump(wire)? | lingering)
+    }
+
+    /// Moves everything that can move, and says whether anything did.
+    pub(crate) fn pump(&mut self, wire: &mut dyn Wire) -> Result<bool> {
+        let mut busy = false;
+        loop {
+            let ending = self.is_ending();
+            let Some(sink) = &mut self.sink else { return Ok(busy) };
+            let mut moved = sink.poll(&mut self.out, ending)?;
+            // With one hop, these are replies to whole buffers, and there is nothing to wait for.
+            if self.lull >= LULL || self.out.plan.grid.hops() == 1 {
+                moved |= self.out.seal();
+            }
+            for stage in (0..self.incoming.len()).rev() {
+                moved |= self.release(stage, wire)? | self.dispatch(stage, wire)?;
+            }
+            if !moved
+                && ending
+                && self.is_quiet()
+                && let Some(total) = self.waves.offer(self.tally)
+            {
+                self.next_round(total);
+                moved = true;
+            }
+            if !moved {
+                break;
+            }
+            busy = true;
+        }
+        for stage in 0..self.incoming.len() {
+            busy |= self.repay(stage, wire)?;
+        }
+        Ok(self.waves.send(wire)? | busy)
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.out.is_empty()
+            && self.sink.as_ref().is_some_and(|sink| sink.is_idle())
+            && !self.incoming.iter().any(|gates| gates.holds(self.round as u32))
+    }
+
+    fn next_round(&mut self, total: Tally) {
+        self.round += 1;
+        self.votes = total.vote;
+        if let Some(sink) = &mut self.sink {
+            sink.end_round(&mut self.changed);
+        }
+    }
+}

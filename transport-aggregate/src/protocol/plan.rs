@@ -1,0 +1,161 @@
+//! Fitting hops, credits and buffers into a memory budget.
+
+use transport_core::{Error, Result};
+
+use super::{Grid, Header, Label};
+
+/// A further hop costs less than buffers that are smaller than this.
+const SMALL_BUFFER: usize = 4096;
+
+/// The bytes that one item takes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cargo {
+    /// At best, and at worst in either direction.
+    pub(crate) least: usize,
+    pub(crate) most: usize,
+    /// Whether owners may reply.
+    pub(crate) replies: bool,
+}
+
+impl Cargo {
+    pub(crate) fn items(size: usize) -> Self {
+        Self { least: size, most: size, replies: false }
+    }
+
+    /// Indices with an operand of `operand` bytes, of cells of `cell` bytes.
+    pub(crate) fn records(cell: usize, operand: usize) -> Self {
+        let least = if operand == 0 { cell.max(8) } else { 4 };
+        Self { least, most: (4 + operand).max(cell).max(8), replies: true }
+    }
+
+    /// A buffer for `items` of them, of which the first two may start a segment.
+    fn buffer(self, items: usize, hops: usize) -> usize {
+        let label = Label::SIZE + Label::TOKEN;
+        let each = self.most + if hops > 1 { label } else { 0 };
+        2 * label + 4 + items * each
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Demand {
+    pub(crate) ranks: usize,
+    /// Set if the ranks fill several nodes in order, this many to each.
+    pub(crate) per_node: Option<usize>,
+    pub(crate) cargo: Cargo,
+    pub(crate) items: usize,
+    pub(crate) hops: Option<usize>,
+    pub(crate) budget: usize,
+    pub(crate) max_message: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    pub(crate) grid: Grid,
+    /// The credits of each way.
+    pub(crate) window: usize,
+    /// What a buffer holds at most.
+    pub(crate) bytes: usize,
+    pub(crate) items: usize,
+    replies: bool,
+}
+
+impl Plan {
+    /// Takes the fewest hops whose buffers need not be small, and else the largest buffers.
+    pub(crate) fn fit(demand: Demand) -> Result<Self> {
+        let Demand { ranks, cargo, budget, .. } = demand;
+        let limit = (demand.max_message - Header::SIZE).min(Label::MAX_PAYLOAD);
+        let least = cargo.buffer(1, 1);
+        if least > limit {
+            let (size, limit) = (cargo.most, limit - cargo.buffer(0, 1));
+            let reason = format!("an item of {size} bytes exceeds this backend's limit of {limit}");
+            return Err(Error::Invalid(reason));
+        }
+        let mut best: Option<Self> = None;
+        for grid in grids(demand) {
+            let wanted = cargo.buffer(demand.items, grid.hops()).min(limit);
+            let (items, replies) = (demand.items, cargo.replies);
+            let mut plan = Self { grid, window: 16, bytes: wanted, items, replies };
+            while plan.window > 2 && plan.memory() > budget {
+                plan.window /= 2;
+            }
+            plan.bytes = wanted.min(budget / plan.buffers());
+            let is_ample = plan.bytes >= wanted.min(SMALL_BUFFER).max(least);
+            if is_ample || best.as_ref().is_none_or(|best| plan.buffers() < best.buffers()) {
+                best = Some(plan);
+            }
+            if is_ample {
+                break;
+            }
+        }
+        match best {
+            Some(mut plan) if plan.bytes >= least => {
+                let label = if plan.grid.hops() > 1 { Label::SIZE } else { 0 };
+                let room = (plan.bytes - cargo.buffer(0, 1)) / (cargo.least + label);
+                plan.items = plan.items.min(room).max(1);
+                Ok(plan)
+            }
+            best => Err(Error::Invalid(format!(
+                "aggregation among {ranks} ranks needs {} bytes a rank, but its budget is {budget}",
+                best.map_or(0, |plan| plan.buffers() * least)
+            ))),
+        }
+    }
+
+    pub(crate) fn stages(&self) -> usize {
+        self.grid.hops() * (1 + usize::from(self.replies))
+    }
+
+    #[inline]
+    pub(crate) fn hop(&self, stage: usize) -> usize {
+        stage % self.grid.hops()
+    }
+
+    /// A stage of this many ways takes nothing new while it has this many buffers queued.
+    pub(crate) fn queue_limit(ways: usize) -> usize {
+        ways.max(4)
+    }
+
+    /// How many buffers of requests may await their answers.
+    pub(crate) fn tickets(&self) -> usize {
+        2 * self.window * self.grid.side(0)
+    }
+
+    /// The most buffers in use with one pusher.
+    fn buffers(&self) -> usize {
+        let stage = |stage| {
+            let (hop, ways) = (self.hop(stage), self.grid.side(self.hop(stage)));
+            // Each way has a buffer that is filling, and all of those may join a full queue.
+            2 * ways + Self::queue_limit(ways) + self.window * self.grid.gates(hop)
+        };
+        let positions = if self.replies { self.tickets() + 2 * self.grid.side(0) } else { 0 };
+        // The constant covers the sink's own.
+        (0..self.stages()).map(stage).sum::<usize>() + positions + 8
+    }
+
+    /// The bound on the bytes of buffers, with one pusher.
+    pub(crate) fn memory(&self) -> usize {
+        self.buffers().saturating_mul(self.bytes)
+    }
+}
+
+/// The candidates by their number of hops. A first hop that stays within the node is preferred.
+fn grids(Demand { ranks, per_node, hops, .. }: Demand) -> Vec<Grid> {
+    let root = |of: usize, power| (1..).find(|side: &usize| side.pow(power) >= of).unwrap_or(1);
+    let (square, cube) = (root(ranks, 2), root(ranks, 3));
+    let lower_sides = [
+        Some(vec![]),
+        per_node.map(|node| vec![node]),
+        Some(vec![square]),
+        per_node.map(|node| vec![node, root(ranks.div_ceil(node), 2)]),
+        Some(vec![cube, root(ranks.div_ceil(cube), 2)]),
+    ];
+    let is_proper =
+        |lower: &Vec<usize>| lower.is_empty() || lower.iter().product::<usize>() < ranks;
+    let proper = lower_sides.into_iter().flatten().filter(is_proper);
+    let mut grids: Vec<_> = proper.map(|lower| Grid::new(ranks, &lower)).collect();
+    if let Some(hops) = hops {
+        let possible = grids.iter().map(Grid::hops).filter(|&possible| possible <= hops).max();
+        grids.retain(|grid| Some(grid.hops()) == possible);
+    }
+    grids
+}

@@ -1,0 +1,111 @@
+//! Detecting the end of a round, by counting messages in waves over a tree.
+//!
+//! A rank reports only while it wants the round to end and has nothing to do, and only a message
+//! can give it more. So if the messages that had been sent by one wave had all been consumed by
+//! the wave before, there was a moment between the two with nothing in flight and nobody busy.
+
+use std::{collections::VecDeque, ops::Range};
+
+use bytemuck::{Pod, Zeroable};
+use transport_core::Result;
+
+use super::{Header, Topic, Wire, malformed};
+
+const FAN_OUT: usize = 8;
+
+/// Counts since the channel was opened.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tally {
+    pub(crate) sent: u64,
+    pub(crate) consumed: u64,
+    /// Summed along with the counts, so that ranks can decide something together.
+    pub(crate) vote: i64,
+}
+
+impl Tally {
+    fn add(&mut self, other: Self) {
+        self.sent = self.sent.wrapping_add(other.sent);
+        self.consumed = self.consumed.wrapping_add(other.consumed);
+        self.vote = self.vote.wrapping_add(other.vote);
+    }
+}
+
+pub(super) struct Waves {
+    parent: Option<usize>,
+    children: Range<usize>,
+    /// A bit for each child that has reported in this wave, and their sum.
+    heard: u32,
+    sum: Tally,
+    reported: bool,
+    /// The last wave's total of consumed messages.
+    consumed: u64,
+    unsent: VecDeque<(usize, Topic, Tally)>,
+}
+
+impl Waves {
+    pub(super) fn new(me: usize, ranks: usize) -> Self {
+        let first = me * FAN_OUT + 1;
+        Self {
+            parent: me.checked_sub(1).map(|before| before / FAN_OUT),
+            children: first.min(ranks)..(first + FAN_OUT).min(ranks),
+            heard: 0,
+            sum: Tally::default(),
+            reported: false,
+            consumed: 0,
+            unsent: VecDeque::new(),
+        }
+    }
+
+    /// Handles a report or a total. Returns the total if it ends the round.
+    pub(super) fn hear(&mut self, from: usize, topic: Topic, body: &[u8]) -> Result<Option<Tally>> {
+        let refuse = || malformed(format_args!("a tally from rank {from}"));
+        let tally = bytemuck::try_pod_read_unaligned(body).map_err(|_| refuse())?;
+        if topic != Topic::Report {
+            let expected = self.reported && self.parent == Some(from);
+            return if expected { Ok(self.announce(topic, tally)) } else { Err(refuse()) };
+        }
+        let bit = self.children.contains(&from).then(|| 1 << (from - self.children.start));
+        self.heard |= bit.filter(|bit| self.heard & bit == 0).ok_or_else(refuse)?;
+        self.sum.add(tally);
+        Ok(None)
+    }
+
+    /// Offers the counts of a rank that has nothing to do. Returns the total if the round ends.
+    pub(super) fn offer(&mut self, mine: Tally) -> Option<Tally> {
+        while !self.reported && self.heard.count_ones() as usize == self.children.len() {
+            self.sum.add(mine);
+            self.reported = true;
+            if let Some(parent) = self.parent {
+                self.unsent.push_back((parent, Topic::Report, self.sum));
+            } else if self.sum.sent == self.consumed {
+                return self.announce(Topic::Ended, self.sum);
+            } else {
+                self.announce(Topic::Again, self.sum);
+            }
+        }
+        None
+    }
+
+    fn announce(&mut self, topic: Topic, total: Tally) -> Option<Tally> {
+        self.unsent.extend(self.children.clone().map(|child| (child, topic, total)));
+        (self.heard, self.sum, self.reported) = (0, Tally::default(), false);
+        self.consumed = total.consumed;
+        (topic == Topic::Ended).then_some(total)
+    }
+
+    /// Sends what it can, and says whether that was anything.
+    pub(super) fn send(&mut self, wire: &mut dyn Wire) -> Result<bool> {
+        let before = self.unsent.len();
+        while let Some((peer, topic, tally)) = self.unsent.front()
+            && wire.try_send(*peer, Header::control(*topic), bytemuck::bytes_of(tally))?
+        {
+            self.unsent.pop_front();
+        }
+        Ok(self.unsent.len() < before)
+    }
+
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.unsent.is_empty()
+    }
+}

@@ -1,0 +1,106 @@
+//! Putting answers where their requests were in a fetcher's order.
+//!
+//! Each buffer of requests gets a ticket, which lists the positions of its results. A token names
+//! a ticket and a place in that list, so positions never travel.
+
+use std::sync::Mutex;
+
+use slab::Slab;
+use transport_core::{Element, Result, backend::lock};
+
+use super::lanes::Ledger;
+use crate::protocol::malformed;
+
+struct Ticket {
+    fetcher: usize,
+    positions: Vec<usize>,
+    missing: usize,
+}
+
+struct Results<T> {
+    values: Vec<T>,
+    tickets: usize,
+    wanted: bool,
+}
+
+struct Books<T> {
+    tickets: Slab<Ticket>,
+    fetchers: Slab<Results<T>>,
+    spares: Vec<Vec<usize>>,
+}
+
+/// Its lock is taken after the node's, never before.
+pub(crate) struct Answers<T>(Mutex<Books<T>>);
+
+impl<T: Element> Answers<T> {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Books { tickets: Slab::new(), fetchers: Slab::new(), spares: Vec::new() }))
+    }
+
+    /// Numbers a new fetcher, whose results overwrite `values`.
+    pub(super) fn enrol(&self, values: Vec<T>) -> usize {
+        lock(&self.0).fetchers.insert(Results { values, tickets: 0, wanted: true })
+    }
+
+    pub(super) fn has_all(&self, fetcher: usize) -> bool {
+        lock(&self.0).fetchers.get(fetcher).is_none_or(|results| results.tickets == 0)
+    }
+
+    pub(super) fn take(&self, fetcher: usize) -> Vec<T> {
+        std::mem::take(&mut lock(&self.0).fetchers[fetcher].values)
+    }
+
+    /// Forgets a fetcher, once its last answer has come.
+    pub(super) fn dismiss(&self, fetcher: usize) {
+        let fetchers = &mut lock(&self.0).fetchers;
+        fetchers[fetcher].wanted = false;
+        if fetchers[fetcher].tickets == 0 {
+            fetchers.remove(fetcher);
+        }
+    }
+
+    /// How many buffers await their answers.
+    pub(crate) fn awaited(&self) -> usize {
+        lock(&self.0).tickets.len()
+    }
+
+    /// Stores the `values` that answer `token`, and returns their number.
+    pub(crate) fn accept(&self, token: u64, values: &[u8]) -> Result<usize> {
+        let Books { tickets, fetchers, spares } = &mut *lock(&self.0);
+        let (number, first) = ((token >> 32) as usize, token as u32 as usize);
+        let (count, refuse) = (values.len() / size_of::<T>(), || malformed("an answer"));
+        let ticket = tickets.get_mut(number).ok_or_else(refuse)?;
+        let positions = ticket.positions.get(first..first + count).ok_or_else(refuse)?;
+        ticket.missing = ticket.missing.checked_sub(count).ok_or_else(refuse)?;
+
+        let results = &mut fetchers[ticket.fetcher];
+        let places = results.values.as_mut_slice();
+        for (&position, value) in positions.iter().zip(values.chunks_exact(size_of::<T>())) {
+            places[position] = bytemuck::pod_read_unaligned(value);
+        }
+        if ticket.missing == 0 {
+            let Ticket { fetcher, mut positions, .. } = tickets.remove(number);
+            positions.clear();
+            spares.push(positions);
+            results.tickets -= 1;
+            if results.tickets == 0 && !results.wanted {
+                fetchers.remove(fetcher);
+            }
+        }
+        Ok(count)
+    }
+}
+
+impl<T: Element> Ledger for Answers<T> {
+    fn register(&self, fetcher: usize, positions: &mut Vec<usize>) -> u64 {
+        let Books { tickets, fetchers, spares } = &mut *lock(&self.0);
+        let missing = positions.len();
+        let spare = spares.pop().unwrap_or_else(|| Vec::with_capacity(missing));
+        let positions = std::mem::replace(positions, spare);
+        let results = &mut fetchers[fetcher];
+        let needed = positions.last().map_or(0, |last| last + 1);
+        results.values.resize(results.values.len().max(needed), T::zeroed());
+        results.tickets += 1;
+        (tickets.insert(Ticket { fetcher, positions, missing }) as u64) << 32
+    }
+}

@@ -1,0 +1,201 @@
+//! An index with an operand, in as few bytes as will do: how it is written, and how it is read.
+
+use bytemuck::{bytes_of, pod_read_unaligned};
+use transport_core::{Element, Error, Region, Result};
+
+use super::lanes::{Lane, Lanes, Role};
+use crate::{
+    conveyor::Conveyor,
+    protocol::{Format, Label, malformed},
+};
+
+/// How many records before its turn a cell is prefetched.
+const AHEAD: usize = 32;
+
+/// The length of each rank's part, or one length if they are all alike.
+pub(crate) struct Bounds(Vec<usize>);
+
+impl Bounds {
+    pub(crate) fn of<T: Element>(region: &Region<T>) -> Self {
+        let lens = (0..region.team().size()).map(|rank| region.len_at(rank).unwrap_or(0));
+        let own = region.local_len();
+        Self(if lens.clone().all(|len| len == own) { vec![own] } else { lens.collect() })
+    }
+
+    fn len_at(&self, rank: usize) -> usize {
+        *self.0.get(rank).unwrap_or(&self.0[0])
+    }
+}
+
+/// The indices that may join a lane's run. At most one of the two bounds is not zero.
+pub(super) struct Terms<V> {
+    uniform_below: usize,
+    pairs_below: usize,
+    operand: V,
+}
+
+pub(super) struct Writer<'a, V> {
+    pub(super) lanes: Lanes<'a, Terms<V>>,
+    bounds: &'a Bounds,
+    /// The most records in a buffer, so that its answers fit in one too.
+    most: usize,
+}
+
+impl<'a, V: Element> Writer<'a, V> {
+    /// `answer` is the size of each record's answer.
+    pub(super) fn new(
+        conveyor: &'a Conveyor,
+        role: Role<'a>,
+        bounds: &'a Bounds,
+        answer: usize,
+    ) -> Self {
+        let terms = || Terms { uniform_below: 0, pairs_below: 0, operand: V::zeroed() };
+        let room = conveyor.plan.bytes - Label::SIZE - Label::TOKEN;
+        let most = room.checked_div(answer).unwrap_or(usize::MAX);
+        Self { lanes: Lanes::new(conveyor, role, terms), bounds, most }
+    }
+
+    /// Adds a record to an open run, if it is in bounds and fits.
+    #[inline(always)]
+    pub(super) fn join(
+        &mut self,
+        rank: usize,
+        index: usize,
+        operand: V,
+    ) -> Option<&mut Lane<Terms<V>>> {
+        let lane = self.lanes.lanes.get_mut(rank)?;
+        let (terms, narrow) = (&lane.terms, (index as u32).to_ne_bytes());
+        let joined =
+            if index < terms.uniform_below && bytes_of(&operand) == bytes_of(&terms.operand) {
+                lane.buffer.try_push(&narrow, &[])
+            } else {
+                size_of::<V>() > 0
+                    && index < terms.pairs_below
+                    && lane.buffer.try_push(&narrow, bytes_of(&operand))
+            };
+        joined.then_some(lane)
+    }
+
+    /// Adds a record by whatever means. `None` if that would take waiting.
+    pub(super) fn write(
+        &mut self,
+        rank: usize,
+        index: usize,
+        operand: V,
+    ) -> Result<Option<&mut Lane<Terms<V>>>> {
+        self.lanes.check_rank(rank)?;
+        let len = self.bounds.len_at(rank);
+        if index >= len {
+            return Err(Error::OutOfBounds { rank, index, count: 1, len });
+        }
+        // A fetcher's buffer is full once its answers would fill another.
+        let digit = self.lanes.conveyor.plan.grid.digit(0, rank);
+        let is_full = self.lanes.lanes[digit].positions.len() >= self.most;
+        let payload = if is_full { Label::MAX_PAYLOAD } else { 8 + size_of::<V>() };
+        if self.lanes.reserve(rank, payload, false)?.is_none() {
+            return Ok(None);
+        }
+
+        let (bytes, narrow_below) = (bytes_of(&operand), len.min(u32::MAX as usize));
+        if index >= narrow_below {
+            self.lanes.add(digit, rank, Format::Wide, [&(index as u64).to_ne_bytes(), bytes]);
+        } else if !self.lanes.has_runs() {
+            self.lanes.add(digit, rank, Format::Pairs, [&(index as u32).to_ne_bytes(), bytes]);
+        } else {
+            // Each buffer starts in the hope that all of its operands will be the same.
+            if self.lanes.lanes[rank].is_empty() || size_of::<V>() == 0 {
+                self.lanes.open_run(rank, Format::Uniform, bytes, (4, self.most)).terms =
+                    Terms { uniform_below: narrow_below, pairs_below: 0, operand };
+            } else {
+                self.lanes.open_run(rank, Format::Pairs, &[], (4 + bytes.len(), self.most)).terms =
+                    Terms { uniform_below: 0, pairs_below: narrow_below, operand };
+            }
+            return Ok(self.join(rank, index, operand));
+        }
+        Ok(Some(&mut self.lanes.lanes[digit]))
+    }
+}
+
+/// The records of one segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Records<'a, V> {
+    format: Format,
+    /// That of all records, if they are uniform.
+    operand: V,
+    bytes: &'a [u8],
+    len: usize,
+}
+
+impl<'a, V: Element> Records<'a, V> {
+    pub(crate) fn parse(format: Format, payload: &'a [u8]) -> Result<Self> {
+        let size = size_of::<V>();
+        let parsed = match format {
+            Format::Uniform => payload
+                .split_at_checked(size)
+                .map(|(operand, indices)| (pod_read_unaligned(operand), indices, 4)),
+            Format::Pairs => Some((V::zeroed(), payload, 4 + size)),
+            Format::Wide => Some((V::zeroed(), payload, 8 + size)),
+            _ => None,
+        };
+        let whole = parsed.filter(|(_, bytes, stride)| bytes.len().is_multiple_of(*stride));
+        let (operand, bytes, stride) = whole.ok_or_else(|| malformed("records"))?;
+        Ok(Self { format, operand, bytes, len: bytes.len() / stride })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Visits the records in order, having told `prefetch` of each index a while before. `visit`
+    /// returns `None` for an index that is out of bounds.
+    #[inline(always)]
+    pub(crate) fn visit<C: ?Sized>(
+        self,
+        cells: &mut C,
+        prefetch: impl Fn(&C, usize),
+        mut visit: impl FnMut(&mut C, usize, V) -> Option<()>,
+    ) -> Result<()> {
+        let narrow = |record: &[u8]| pod_read_unaligned::<u32>(&record[..4]) as usize;
+        let visited = match self.format {
+            Format::Uniform => walk(
+                self.bytes,
+                4,
+                cells,
+                |cells, next| prefetch(cells, narrow(next)),
+                |cells, record| visit(cells, narrow(record), self.operand),
+            ),
+            Format::Pairs => walk(
+                self.bytes,
+                4 + size_of::<V>(),
+                cells,
+                |cells, next| prefetch(cells, narrow(next)),
+                |cells, record| visit(cells, narrow(record), pod_read_unaligned(&record[4..])),
+            ),
+            _ => self.bytes.chunks_exact(8 + size_of::<V>()).try_for_each(|record| {
+                let index = usize::try_from(pod_read_unaligned::<u64>(&record[..8])).ok()?;
+                visit(cells, index, pod_read_unaligned(&record[8..]))
+            }),
+        };
+        visited.ok_or_else(|| malformed("an index"))
+    }
+}
+
+#[inline(always)]
+fn walk<C: ?Sized>(
+    bytes: &[u8],
+    stride: usize,
+    cells: &mut C,
+    prefetch: impl Fn(&C, &[u8]),
+    mut visit: impl FnMut(&mut C, &[u8]) -> Option<()>,
+) -> Option<()> {
+    let lead = bytes.len().min(AHEAD * stride);
+    let (early, late) = bytes.split_at(bytes.len() - lead);
+    for (record, next) in early.chunks_exact(stride).zip(bytes[lead..].chunks_exact(stride)) {
+        prefetch(cells, next);
+        visit(cells, record)?;
+    }
+    for record in late.chunks_exact(stride) {
+        visit(cells, record)?;
+    }
+    Some(())
+}
