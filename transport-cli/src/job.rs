@@ -11,9 +11,6 @@ use transport_bootstrap::{
 
 use crate::output::complain;
 
-/// The settings that the conformance suite reads.
-const SUITE_SETTINGS: &[&str] = &["TRANSPORT_SOAK_SECONDS", "TRANSPORT_SOAK_SEED"];
-
 #[derive(Args)]
 pub(crate) struct JobOptions {
     /// How many ranks to start on this machine
@@ -90,7 +87,10 @@ impl JobOptions {
     /// Runs `command` as every rank of the job, or as this one if a launcher has started it.
     pub(crate) fn run(&self, command: impl Fn(&World) -> Result<Status> + Sync) -> Result<Status> {
         let set = |builder: Builder, (name, value): &(String, String)| builder.set(name, value);
-        let builder = self.variables().iter().fold(Builder::new().declare(SUITE_SETTINGS), set);
+        let builder = self
+            .variables()
+            .iter()
+            .fold(Builder::new().declare(transport_conformance::SETTINGS), set);
         let launcher = Launcher::detect();
         let is_rank = launcher.is_own() || launcher.size() != Some(1);
         match (self.ranks, launcher.size()) {
