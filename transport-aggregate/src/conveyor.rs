@@ -15,7 +15,7 @@ use transport_core::{
 
 use crate::{
     Choice,
-    protocol::{Header, Node, Plan, Topic, Wire, malformed},
+    protocol::{Header, Node, Plan, Sink, Topic, Wire, malformed},
 };
 
 /// Runs the user's closure on what has arrived.
@@ -117,6 +117,12 @@ impl Conveyor {
         let line = &mut Line(self.channel.sender(), self.team());
         let driven = self.with(|node| (change(node), node.pump(line)))?;
         driven.1.map(|_| driven.0).map_err(|error| self.abandon(error))
+    }
+
+    /// Starts delivering to `sink`. A faster member may have given up already, which is left for
+    /// the next call to report, so that opening succeeds on all members or on none.
+    pub(crate) fn install(&self, sink: Box<dyn Sink>, direct: bool) {
+        let _ = self.drive(|node| (node.sink, node.direct) = (Some(sink), direct));
     }
 
     /// Blocks until `ready`.

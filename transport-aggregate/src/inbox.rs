@@ -22,9 +22,10 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub(crate) fn install(conveyor: &Conveyor) -> Result<Arc<Mutex<Self>>> {
+    pub(crate) fn install(conveyor: &Conveyor) -> Arc<Mutex<Self>> {
         let inbox = Arc::new(Mutex::new(Self { limit: conveyor.plan.bytes, ..Self::default() }));
-        conveyor.drive(|node| node.sink = Some(Box::new(inbox.clone()))).map(|()| inbox)
+        conveyor.install(Box::new(inbox.clone()), false);
+        inbox
     }
 }
 

@@ -39,7 +39,10 @@ pub use transport_core::{
 
 /// What most programs need.
 pub mod prelude {
-    pub use crate::{Add, And, Atomics, Max, Min, Ops, Or, Product, Region, Sum, Team, World, Xor};
+    pub use crate::{
+        Add, And, Atomics, Max, Min, Ops, Or, Product, Region, Sum, Team, World, Xor,
+        aggregate::Aggregate,
+    };
 }
 
 /// Runs `program` as one rank of the job that this process was started in. See [`Builder::run`].

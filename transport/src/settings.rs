@@ -9,6 +9,7 @@ const READERS: &[(&[&str], Check)] = &[
     (&[choice::VARIABLE], |_| Ok(())),
     (&[simulated::RANKS], |settings| simulated::ranks(settings).map(drop)),
     (transport_core::SETTINGS, transport_core::check_settings),
+    (transport_aggregate::SETTINGS, transport_aggregate::check_settings),
     (transport_bootstrap::SETTINGS, |_| Ok(())),
     #[cfg(feature = "mpi")]
     (transport_mpi::SETTINGS, transport_mpi::check_settings),

@@ -67,7 +67,7 @@ impl<T: Element> Exchange<T> {
         let opening = Conveyor::open(team, "exchange", &format!("of {}", type_name::<T>()), chosen);
         async move {
             let (conveyor, choice) = opening.await?;
-            let (inbox, slices) = (Inbox::install(&conveyor)?, AtomicU64::new(0));
+            let (inbox, slices) = (Inbox::install(&conveyor), AtomicU64::new(0));
             Ok(Self { conveyor, inbox, choice, slices, item: PhantomData })
         }
     }

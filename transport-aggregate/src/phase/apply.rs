@@ -52,11 +52,11 @@ impl<'a, T: Element, V: Element> Apply<'a, T, V> {
         session: Session<'a, T>,
         cells: Lent<T>,
         action: impl FnMut(usize, &mut T, V) + Send + 'a,
-    ) -> Result<Self> {
+    ) -> Self {
         let conveyor = &session.conveyor;
         let applier = Applier { cells, action, team: conveyor.team().clone(), value: PhantomData };
-        let receiver = Receiver::new(conveyor.clone(), Inbox::install(conveyor)?, applier);
-        Ok(Self { session, receiver, value: PhantomData })
+        let receiver = Receiver::new(conveyor.clone(), Inbox::install(conveyor), applier);
+        Self { session, receiver, value: PhantomData }
     }
 
     /// A way in for one thread.

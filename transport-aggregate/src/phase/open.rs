@@ -94,7 +94,7 @@ impl<A: Action<Handle: Clone>> Kit<A> {
         self,
         session: Session<'a, A::Cell>,
         lent: Option<Lent<A::Cell>>,
-    ) -> Result<Opened<'a, A::Cell, A::Operand>> {
+    ) -> Opened<'a, A::Cell, A::Operand> {
         let Self { action, notice, shared, len, library } = self;
         let (conveyor, answers) = (&session.conveyor, Arc::new(Answers::new()));
         let team: &Team = conveyor.team();
@@ -110,10 +110,7 @@ impl<A: Action<Handle: Clone>> Kit<A> {
         };
         let tickets = (answers.clone(), conveyor.plan.tickets());
         let owner = Owner::new(team, (action, means), notice.then_some(len), tickets);
-        conveyor.drive(|node| {
-            node.sink = Some(Box::new(owner));
-            node.direct = session.choice.strategy == Strategy::Direct;
-        })?;
-        Ok(Opened { session, local, len, answers, shortcut })
+        conveyor.install(Box::new(owner), session.choice.strategy == Strategy::Direct);
+        Opened { session, local, len, answers, shortcut }
     }
 }

@@ -138,7 +138,7 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
         async move {
             let (session, lent) = opening.await?;
             let lent = lent.ok_or_else(|| Error::Protocol("the region was not closed".into()))?;
-            Apply::new(session, lent, action)
+            Ok(Apply::new(session, lent, action))
         }
     }
 
@@ -177,7 +177,7 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
         let opening = begin(self.target, (call, detail), chosen, close);
         async move {
             let (session, lent) = opening.await?;
-            kit.install(session, lent)
+            Ok(kit.install(session, lent))
         }
     }
 }
