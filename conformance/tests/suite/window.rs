@@ -1,0 +1,139 @@
+//! The mock's windows. A key is an address, since all ranks are in one process. Writes wait for a
+//! flush and then land in reverse, which the contract allows.
+
+use std::{
+    ptr::{self, NonNull},
+    sync::Mutex,
+    time::Duration,
+};
+
+use transport::{
+    AtomicOp, Result, Scalar,
+    backend::{Atomic, Exposure, Place, Posted, Reach, Storage, Window, copy, execute_atomic, lock},
+};
+
+use crate::mock::{Fault, MAX_TRANSFER};
+
+/// Serialises the atomics of an adapter that is not coherent with the CPU.
+static ADAPTER: Mutex<()> = Mutex::new(());
+
+struct Write {
+    at: usize,
+    bytes: Vec<u8>,
+    /// Unless it is a put.
+    atomic: Option<Atomic>,
+}
+
+pub(crate) struct MockWindow {
+    fault: Fault,
+    base: usize,
+    bases: Vec<usize>,
+    queues: Vec<Mutex<Vec<Write>>>,
+}
+
+impl MockWindow {
+    pub(crate) fn new(exposure: &Exposure<'_>, fault: Fault) -> Option<Self> {
+        let base = match exposure.storage {
+            Storage::Attach(base) => base.as_ptr(),
+            _ if fault == Fault::DirtyMemory => vec![0xdd; exposure.bytes].leak().as_mut_ptr(),
+            _ => return None,
+        };
+        if fault == Fault::LeakedDescriptor {
+            std::mem::forget(std::fs::File::open("/dev/null"));
+        }
+        let queues = exposure.members.ranks.iter().map(|_| Mutex::default()).collect();
+        Some(Self { fault, base: base.expose_provenance(), bases: Vec::new(), queues })
+    }
+
+    fn address(&self, place: Place) -> usize {
+        self.bases[place.member] + place.offset
+    }
+
+    /// # Safety
+    /// As for [`execute_atomic`].
+    unsafe fn execute(&self, at: *mut u8, mut atomic: Atomic) {
+        match (self.fault, atomic.op, atomic.scalar) {
+            (Fault::SignedMinimum, AtomicOp::Min, Scalar::U64) => atomic.scalar = Scalar::I64,
+            (Fault::BlindCompareSwap, AtomicOp::CompareSwap, _) => atomic.op = AtomicOp::Swap,
+            (Fault::TornAdd | Fault::ClaimsCoherence, AtomicOp::Add, scalar) if atomic.count == 1 => {
+                let _adapter = (self.fault == Fault::ClaimsCoherence).then(|| lock(&ADAPTER));
+                let mut word = 0_u64;
+                let word = (&raw mut word).cast();
+                // SAFETY: the word has room for one cell of any type.
+                return unsafe {
+                    copy(word, at, scalar.size());
+                    std::thread::sleep(Duration::from_micros(200));
+                    execute_atomic(word, &atomic);
+                    copy(at, word, scalar.size());
+                };
+            }
+            _ => {}
+        }
+        // SAFETY: the caller's promise.
+        unsafe { execute_atomic(at, &atomic) }
+    }
+}
+
+// SAFETY: it touches only the bytes that it is told to, except where a fault moves them within a
+// test's own guards. Memory that it allocates is never freed.
+unsafe impl Window for MockWindow {
+    fn base(&self) -> NonNull<u8> {
+        NonNull::new(ptr::with_exposed_provenance_mut(self.base)).unwrap()
+    }
+
+    fn key(&self) -> Vec<u8> {
+        let rounded = if self.fault == Fault::RoundedBase { self.base & !15 } else { self.base };
+        rounded.to_ne_bytes().into()
+    }
+
+    unsafe fn connect(&mut self, _member: usize, key: &[u8]) -> Result<Reach> {
+        self.bases.push(usize::from_ne_bytes(key.try_into().unwrap()));
+        Ok(Reach::new(None, true))
+    }
+
+    unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { std::slice::from_raw_parts(data, len.min(MAX_TRANSFER)) }.to_vec();
+        lock(&self.queues[to.member]).push(Write { at: self.address(to), bytes, atomic: None });
+        Ok(Posted::Done)
+    }
+
+    unsafe fn get(&self, from: Place, data: *mut u8, len: usize) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { copy(data, ptr::with_exposed_provenance(self.address(from)), len) };
+        Ok(Posted::Done)
+    }
+
+    unsafe fn atomic(&self, place: Place, &atomic: &Atomic) -> Result<Posted> {
+        let (at, len) = (self.address(place), atomic.count * atomic.scalar.size());
+        // SAFETY: the caller's promise; an atomic without a result has operands.
+        unsafe {
+            if atomic.result.is_null() {
+                let bytes = std::slice::from_raw_parts(atomic.operand, len).to_vec();
+                lock(&self.queues[place.member]).push(Write { at, bytes, atomic: Some(atomic) });
+            } else {
+                self.execute(ptr::with_exposed_provenance_mut(at), atomic);
+            }
+        }
+        Ok(Posted::Done)
+    }
+
+    fn flush(&self, member: usize) -> Result<Posted> {
+        let mut queue = lock(&self.queues[member]);
+        let due = queue.len().saturating_sub(usize::from(self.fault == Fault::EarlyFlush));
+        for Write { at, bytes, atomic } in queue.drain(..due).rev() {
+            let at = ptr::with_exposed_provenance_mut(at);
+            // SAFETY: the place was in bounds when posted, and a window is closed only after a flush.
+            unsafe {
+                match atomic {
+                    Some(mut atomic) => {
+                        atomic.operand = bytes.as_ptr();
+                        self.execute(at, atomic);
+                    }
+                    None => copy(at, bytes.as_ptr(), bytes.len()),
+                }
+            }
+        }
+        Ok(Posted::Done)
+    }
+}
