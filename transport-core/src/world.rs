@@ -1,9 +1,6 @@
 //! The start and end of a job.
 
-use std::{
-    ops::Deref,
-    sync::{Arc, atomic::Ordering::Acquire},
-};
+use std::{ops::Deref, sync::Arc};
 
 use crate::{
     backend::{Startup, Transport, lock},
@@ -75,7 +72,8 @@ async fn release_everything(round: &mut Round<'_>) -> Result<Result<()>> {
     let memories = engine.memories.all();
     let withdrawn = memories.iter().try_for_each(|memory| {
         memory.close();
-        if memory.dropped.load(Acquire) {
+        // A guard borrows a handle, so without one it has been forgotten.
+        if !memory.has_handles() {
             memory.local.withdraw();
         }
         memory.local.withdraw_unless_borrowed()

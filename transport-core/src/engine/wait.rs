@@ -2,7 +2,10 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -20,19 +23,26 @@ pub(super) const TASKS_PER_POLL: usize = 8;
 /// The clock is too slow to read on every poll.
 const POLLS_PER_CHECK: u32 = 128;
 
+const REPEATS_PER_PROGRESS: u32 = 64;
+
 /// With a progress thread serving peers, a wait that has been idle for this long sleeps.
 const LONG_IDLE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Idle {
     /// Fruitless polls before giving up the core: none if another rank needs it.
     spins: u32,
+    repeats: AtomicU32,
     pub(crate) hook: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
 }
 
 impl Idle {
     pub(super) fn new(startup: &Startup, modelled: bool) -> Self {
         let crowded = modelled || startup.ranks_on_machine > sys::cores();
-        Self { spins: if crowded { 0 } else { 256 }, hook: Mutex::new(None) }
+        Self {
+            spins: if crowded { 0 } else { 256 },
+            repeats: AtomicU32::new(0),
+            hook: Mutex::new(None),
+        }
     }
 }
 
@@ -82,6 +92,17 @@ impl Engine {
             std::thread::yield_now();
         }
         busy
+    }
+
+    /// For a call that never waits, but that a rank may repeat until another has acted.
+    #[inline]
+    pub(crate) fn progress_now_and_then(&self) {
+        // Racing threads may lose a count, which is cheaper than an atomic add.
+        let repeats = self.idle.repeats.load(Relaxed).wrapping_add(1);
+        self.idle.repeats.store(repeats, Relaxed);
+        if repeats.is_multiple_of(REPEATS_PER_PROGRESS) {
+            self.progress_politely(TASKS_PER_POLL);
+        }
     }
 
     pub(crate) fn call(&self, name: &'static str) -> Call<'_> {

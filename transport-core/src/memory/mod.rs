@@ -138,6 +138,13 @@ impl Memory {
         self.open.load(Relaxed)
     }
 
+    /// Whether any `Region` refers to it. If none does, all that they did happened before.
+    pub(crate) fn has_handles(&self) -> bool {
+        let handles = Arc::strong_count(&self.parts) - 1;
+        std::sync::atomic::fence(Acquire);
+        handles > 0
+    }
+
     #[cold]
     pub(crate) fn why_closed(&self) -> crate::Error {
         self.local.why_closed()

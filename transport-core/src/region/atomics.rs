@@ -8,7 +8,7 @@ use super::{
     shape::Shape::{self, Indexed, Run},
 };
 use crate::{
-    backend::{AtomicCost, cpu},
+    backend::{AtomicCost, Site, cpu},
     collective::{Signature, Turn},
     error::Result,
     memory::Origin,
@@ -16,6 +16,9 @@ use crate::{
     op::{AtomicOp, Ops},
     request::Request,
 };
+
+/// The operations that a rank spins on. Where others need its progress, they must drive some.
+const POLLING: Ops = Ops::LOAD.union(Ops::SWAP).union(Ops::COMPARE_SWAP);
 
 /// A region whose cells are updated atomically, by a set of operations that was declared up front.
 ///
@@ -87,7 +90,11 @@ macro_rules! shorthands {
 
 impl<T: Number> Atomics<T> {
     pub(super) fn new(region: Region<T>, domain: Domain) -> Self {
-        let inline = if domain.cost.cpu_coherent { domain.ops } else { Ops::empty() };
+        let inline = match domain.cost {
+            AtomicCost { site: Site::Cpu, .. } => domain.ops,
+            AtomicCost { cpu_coherent: true, .. } => domain.ops - POLLING,
+            _ => Ops::empty(),
+        };
         Self { region, domain, inline }
     }
 
@@ -359,7 +366,12 @@ impl<T: Number> Atomics<T> {
         let inputs = [slice::from_ref(&operand), slice::from_ref(&expected)];
         let operation = self.domain.operation(op, form, inputs, slice::from_mut(&mut old))?;
         // SAFETY: the buffers outlive the blocking call, and the cells are aligned.
-        unsafe { self.access.adjacent(rank, index, &operation) }.map(|()| old)
+        unsafe { self.access.adjacent(rank, index, &operation) }?;
+        // Only an operation on a distant cell has waited, and so served others, on its way.
+        if POLLING.has(op) && (rank == self.team().rank() || !self.parts[rank].mapped.is_null()) {
+            self.team().engine().progress_now_and_then();
+        }
+        Ok(old)
     }
 
     fn many(

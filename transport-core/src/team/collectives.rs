@@ -23,9 +23,13 @@ impl Team {
     }
 
     async fn meeting(&self, turn: Turn) -> Result<()> {
-        let mut round = self.begin(turn, Ok(Signature::new("barrier"))).await?;
+        let mut round = turn.begin(&self.0, Signature::new("barrier")).await?;
         // The others must not be left waiting because an owner refused one of our writes.
         let flushed = flush_contexts(round.call, ALL).await;
+        // Only now: a member may be waiting for one of those writes before it comes here.
+        if self.engine().config.check {
+            round.agree(Ok(())).await?;
+        }
         round.barrier().await.and(flushed)
     }
 
