@@ -55,7 +55,7 @@ fn all_flood_one(t: &Trial<'_>) -> Result<()> {
     let count = t.scaled(20_000, 100);
     (0..count).try_for_each(|number| t.send(0, 0, &[number; 20]))?;
     if t.rank() == 0 {
-        let mut next = vec![0; t.size()];
+        let mut next = vec![0_usize; t.size()];
         for _ in 0..count * t.size() {
             let message = t.receive(None, 0)?;
             t.same("a source's next message", &message.values()?, &[next[message.source]; 20]);

@@ -11,7 +11,7 @@ use crate::{
 cases! {
     "resources/flood" => |t| flood(t, t.scaled(FLOOD, 5000)),
     "resources/too-large" => too_large,
-    "resources/many-regions" => |t| many_regions(t, t.scaled(REGIONS, 40)),
+    "resources/many-regions" => |t| many_regions(t, t.scaled(REGIONS / 8, 40)),
     "resources/many-collectives" => many_collectives,
     "resources/counters" => counters,
 }
@@ -63,6 +63,7 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
     const WAVES: usize = 4;
     const LEN: usize = 16 << 10;
     let (each, mut order) = (total / WAVES, fastrand::Rng::with_seed(t.rank() as u64));
+    let batch = (t.capabilities().max_regions / 3).clamp(1, 50);
     let mut footprints = Vec::new();
     for _ in 0..WAVES {
         // A region lives until its last rank drops it, so the batches overlap by half.
@@ -78,7 +79,7 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
             if !old.is_empty() {
                 old.swap_remove(order.usize(..old.len()));
             }
-            if new.len() == 50 {
+            if new.len() == batch {
                 old = std::mem::take(&mut new);
                 t.watchdog.feed();
             }

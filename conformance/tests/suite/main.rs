@@ -24,7 +24,10 @@ fn run(builder: &Builder, ranks: usize, filter: &str) -> (Result<Vec<Summary>>, 
         let mut since = std::time::Instant::now();
         transport_conformance::run(world, filter, &mut |outcome| {
             if world.rank() == 0 {
-                println!("{:>9.1?} {outcome}", std::mem::replace(&mut since, std::time::Instant::now()).elapsed());
+                println!(
+                    "{:>9.1?} {outcome}",
+                    std::mem::replace(&mut since, std::time::Instant::now()).elapsed()
+                );
                 lock(&outcomes).push(outcome.clone());
             }
         })
@@ -41,6 +44,9 @@ fn passes(builder: &Builder, ranks: usize, filter: &str, needed: &[&str]) {
     let passed = |outcome: &&Outcome| outcome.verdict == Verdict::Passed;
     let passed: Vec<_> = outcomes.iter().filter(passed).map(|outcome| outcome.name).collect();
     let skipped = outcomes.len() - passed.len();
-    assert_eq!(summaries.unwrap(), vec![Summary { passed: passed.len(), failed: 0, skipped }; ranks]);
+    assert_eq!(
+        summaries.unwrap(),
+        vec![Summary { passed: passed.len(), failed: 0, skipped }; ranks]
+    );
     needed.iter().for_each(|name| assert!(passed.contains(name), "{name} did not run"));
 }

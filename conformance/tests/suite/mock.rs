@@ -72,7 +72,9 @@ unsafe impl Transport for Mock {
             claims.max_regions = usize::MAX;
         }
         let cost = AtomicCost::new(Site::Adapter, self.fault == Fault::ClaimsCoherence);
-        for scalar in [Scalar::U32, Scalar::U64, Scalar::I64].into_iter().filter(|_| self.has_windows()) {
+        for scalar in
+            [Scalar::U32, Scalar::U64, Scalar::I64].into_iter().filter(|_| self.has_windows())
+        {
             claims.set_atomics(scalar, scalar.ops(), cost);
         }
         claims

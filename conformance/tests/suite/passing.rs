@@ -92,6 +92,11 @@ fn long_cases_run_only_when_asked_for() {
 }
 
 #[test]
+fn ten_thousand_regions_leak_nothing() {
+    passes(&builder("shm"), 2, "long/many-regions", &[]);
+}
+
+#[test]
 fn names_are_distinct() {
     let names = names();
     assert_eq!(std::collections::HashSet::<_>::from_iter(&names).len(), names.len());

@@ -9,7 +9,9 @@ use std::{
 
 use transport::{
     AtomicOp, Result, Scalar,
-    backend::{Atomic, Exposure, Place, Posted, Reach, Storage, Window, copy, execute_atomic, lock},
+    backend::{
+        Atomic, Exposure, Place, Posted, Reach, Storage, Window, copy, execute_atomic, lock,
+    },
 };
 
 use crate::mock::{Fault, MAX_TRANSFER};
@@ -55,7 +57,9 @@ impl MockWindow {
         match (self.fault, atomic.op, atomic.scalar) {
             (Fault::SignedMinimum, AtomicOp::Min, Scalar::U64) => atomic.scalar = Scalar::I64,
             (Fault::BlindCompareSwap, AtomicOp::CompareSwap, _) => atomic.op = AtomicOp::Swap,
-            (Fault::TornAdd | Fault::ClaimsCoherence, AtomicOp::Add, scalar) if atomic.count == 1 => {
+            (Fault::TornAdd | Fault::ClaimsCoherence, AtomicOp::Add, scalar)
+                if atomic.count == 1 =>
+            {
                 let _adapter = (self.fault == Fault::ClaimsCoherence).then(|| lock(&ADAPTER));
                 let mut word = 0_u64;
                 let word = (&raw mut word).cast();
