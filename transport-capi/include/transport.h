@@ -66,6 +66,31 @@ typedef int32_t transport_status;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// An atomic operation. Integers wrap. For floats, NaN wins min and max, and -0 is below +0.
+enum transport_op
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  TRANSPORT_LOAD = 1,
+  TRANSPORT_STORE = 2,
+  TRANSPORT_SWAP = 4,
+  TRANSPORT_COMPARE_SWAP = 8,
+  TRANSPORT_ADD = 16,
+  TRANSPORT_MIN = 32,
+  TRANSPORT_MAX = 64,
+  TRANSPORT_AND = 128,
+  TRANSPORT_OR = 256,
+  TRANSPORT_XOR = 512,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum transport_op transport_op;
+#else
+typedef uint32_t transport_op;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // The type of an atomic cell, or of a reduction's elements.
 enum transport_type
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -90,31 +115,6 @@ enum transport_type
 typedef enum transport_type transport_type;
 #else
 typedef uint32_t transport_type;
-#endif // __STDC_VERSION__ >= 202311L
-#endif // __cplusplus
-
-// An atomic operation. Integers wrap. For floats, NaN wins min and max, and -0 is below +0.
-enum transport_op
-#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
-#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
- {
-  TRANSPORT_LOAD = 1,
-  TRANSPORT_STORE = 2,
-  TRANSPORT_SWAP = 4,
-  TRANSPORT_COMPARE_SWAP = 8,
-  TRANSPORT_ADD = 16,
-  TRANSPORT_MIN = 32,
-  TRANSPORT_MAX = 64,
-  TRANSPORT_AND = 128,
-  TRANSPORT_OR = 256,
-  TRANSPORT_XOR = 512,
-};
-#ifndef __cplusplus
-#if __STDC_VERSION__ >= 202311L
-typedef enum transport_op transport_op;
-#else
-typedef uint32_t transport_op;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
@@ -169,6 +169,12 @@ typedef struct transport_buffer transport_buffer;
 
 // A stream of operations that is flushed on its own, so that threads need not wait for each other.
 typedef struct transport_context transport_context;
+
+// A time in which all ranks push small operations of one kind, which travel in bulk.
+typedef struct transport_phase transport_phase;
+
+// One thread's way into a phase.
+typedef struct transport_pusher transport_pusher;
 
 // Bytes on each rank of a team, which all of them can write and read.
 typedef struct transport_region transport_region;
@@ -283,6 +289,55 @@ typedef struct {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Begins a phase on `*cells`. Collective. `op` is TRANSPORT_LOAD to gather, TRANSPORT_STORE to
+// scatter, or else a declared operation to update by, other than compare-swap.
+//
+// An `exclusive` phase is the fastest. It needs the rank's only handle to the region, and takes it:
+// `*cells` is NULL unless the call fails. Otherwise direct operations may run meanwhile.
+transport_status transport_phase_begin(transport_region **cells,
+                                       transport_op op,
+                                       bool exclusive,
+                                       transport_phase **phase,
+                                       transport_request **request);
+
+// Waits until all that any rank has pushed is applied. Collective. The phase's pushers must be gone.
+//
+// It frees `*phase` and sets it to NULL. An exclusive phase gives its handle back in `cells`, which
+// any other ignores.
+transport_status transport_phase_finish(transport_phase **phase,
+                                        transport_region **cells,
+                                        transport_request **request);
+
+// Abandons a phase, so that the other ranks' calls on it fail. After an exclusive one the region
+// stays closed; after any other, this rank's world fails.
+transport_status transport_phase_free(transport_phase *phase);
+
+// Makes a pusher. One that is `fetching`, and any of a gather, keeps what each cell held.
+transport_status transport_pusher_create(const transport_phase *phase,
+                                         bool fetching,
+                                         transport_pusher **pusher);
+
+// Sends `operands[i]` to cell `indices[i]` of `ranks[i]`, for `count` items in order. A gather
+// ignores `operands`. An item that is out of range is an error, and ends the call there.
+//
+// With `pushed` NULL it waits while too much is on its way. Otherwise it stops instead, and stores
+// how many items it took; call transport_progress before trying the rest.
+transport_status transport_push(transport_pusher *pusher,
+                                size_t count,
+                                const size_t *ranks,
+                                const size_t *indices,
+                                const void *operands,
+                                size_t *pushed);
+
+// Waits for what the cells held, and gives it in the order of the pushes. It frees `*pusher` and
+// sets it to NULL.
+transport_status transport_pusher_results(transport_pusher **pusher,
+                                          transport_buffer **results,
+                                          transport_request **request);
+
+// Hands over what the pusher still holds, discards any results, and frees it.
+transport_status transport_pusher_free(transport_pusher *pusher);
 
 // Makes another handle to `region` that also sees it as an array of atomic `type` cells.
 // Collective, unless one rank has shared the memory.

@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 
-use transport::{AtomicOp, Atomics, Context, Error, Number, Region, Result};
+use transport::{AtomicOp, Atomics, Context, Error, Number, Region, Result, aggregate::Options};
 
 use crate::{
     arguments::{Out, Span},
     enums::comparison,
+    phase::{self, Opening, Pending},
     request::Ending,
 };
 
@@ -23,7 +24,12 @@ pub(crate) struct Operation {
 
 /// Each unsafe method needs the pointers that it is given to be null or valid for the cells' type.
 pub(crate) trait Cells: Send + Sync {
-    fn bind(&self, context: &Context) -> Box<dyn Cells>;
+    fn bytes(&self) -> Result<Region<u8>>;
+
+    /// Another handle, in `context` or else in the same one.
+    fn bind(&self, context: Option<&Context>) -> Box<dyn Cells>;
+
+    fn begin(self: Box<Self>, op: AtomicOp, options: Options) -> Pending<Opening>;
 
     unsafe fn apply(&self, operation: Operation, ending: Ending) -> Result<()>;
 
@@ -46,8 +52,16 @@ pub(crate) trait Cells: Send + Sync {
 }
 
 impl<T: Number> Cells for Atomics<T> {
-    fn bind(&self, context: &Context) -> Box<dyn Cells> {
-        Box::new(self.in_context(context))
+    fn bytes(&self) -> Result<Region<u8>> {
+        self.cast()
+    }
+
+    fn bind(&self, context: Option<&Context>) -> Box<dyn Cells> {
+        Box::new(context.map_or_else(|| self.clone(), |context| self.in_context(context)))
+    }
+
+    fn begin(self: Box<Self>, op: AtomicOp, options: Options) -> Pending<Opening> {
+        phase::begin(self, op, options)
     }
 
     unsafe fn apply(&self, operation: Operation, ending: Ending) -> Result<()> {

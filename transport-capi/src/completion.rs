@@ -81,7 +81,7 @@ pub unsafe extern "C" fn transport_context_bind(
         // SAFETY: the header's rules.
         let out = unsafe { Out::handle(bound, "bound") }?;
         let (context, region) = (&given(context, "context")?.context, given(region, "region")?);
-        let cells = region.cells.as_ref().map(|cells| cells.bind(context));
+        let cells = region.cells.as_ref().map(|cells| cells.bind(Some(context)));
         out.give(transport_region { bytes: bytes_of(Some(region))?.in_context(context), cells })
     })
 }

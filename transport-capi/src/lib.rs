@@ -8,6 +8,7 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc, clippy::too_many_arguments)]
 
+pub mod aggregation;
 mod arguments;
 pub mod atomics;
 mod cells;
@@ -15,6 +16,7 @@ pub mod collectives;
 pub mod completion;
 pub mod enums;
 pub mod messages;
+mod phase;
 pub mod reductions;
 pub mod region;
 pub mod report;

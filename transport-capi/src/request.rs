@@ -1,11 +1,16 @@
 //! Operations that are under way.
 
-use std::{mem, ptr};
+use std::{
+    mem, ptr,
+    sync::mpsc,
+    task::{Context, Poll, Waker},
+};
 
-use transport::{Request, Result, Team, extend};
+use transport::{Error, Request, Result, Team, extend};
 
 use crate::{
     arguments::{Out, Span, given},
+    phase::Pending,
     status::{call, free, status_of, transport_status},
 };
 
@@ -38,6 +43,26 @@ impl Ending {
                 out.give(transport_request { team: team.clone(), inner: started.map(deliver) })
             }
         }
+    }
+
+    /// [`deliver`](Self::deliver) for a future, which any call that drives progress then polls.
+    pub(crate) fn deliver_future<T: Send + 'static>(
+        self,
+        (team, call): (&Team, &'static str),
+        mut future: Pending<T>,
+        deliver: impl FnOnce(T) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (sender, receiver) = mpsc::channel();
+        let started = extend::until_async(team, call, None, move || {
+            let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            else {
+                return Ok(false);
+            };
+            // If the handle has been freed, nobody wants the output.
+            drop(sender.send(output));
+            Ok(true)
+        });
+        self.deliver(team, started, move |()| deliver(receiver.try_recv().map_err(Error::other)?))
     }
 
     pub(crate) fn complete<T: Send + 'static>(

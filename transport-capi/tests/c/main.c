@@ -97,6 +97,7 @@ int main(int argc, char **argv) {
         test_regions();
         test_atomics();
         test_collectives();
+        test_aggregation();
     }
     request = NULL;
     test_hosted();
