@@ -28,7 +28,7 @@ pub(crate) fn cores() -> usize {
 
 /// How many more bytes this machine can back, where it says. Asking beforehand is the only
 /// defence: the kernel grants more than it has, and then kills a process.
-pub(crate) fn available_memory() -> Option<u128> {
+pub fn available_memory() -> Option<u128> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let info = read("/proc/meminfo")?;
     let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;

@@ -12,12 +12,15 @@ use std::{any::Any, sync::Arc};
 pub use channel::Channel;
 pub use owner::{Cells, Lent, Loan, Shared, prefetch};
 
-pub use crate::engine::{Handler, Sender};
 use crate::{
     backend::{Work, lock},
     error::Result,
     request::Request,
     team::Team,
+};
+pub use crate::{
+    engine::{Handler, Sender},
+    sys::available_memory,
 };
 
 /// Drives progress until `ready`. `call` and the member `peer` are named if the wait is too long.
