@@ -1,6 +1,7 @@
 //! The benchmarks of `transport bench`. Each uses the public API alone, reads the world's clock,
 //! and checks the data that it moved.
 
+mod graph;
 mod micro;
 mod options;
 mod row;
@@ -25,6 +26,10 @@ const BENCHES: &[(&str, Bench)] = &[
     ("barrier", micro::barrier),
     ("allreduce", micro::allreduce),
     ("passive-put", micro::passive_put),
+    ("graph-build", graph::graph_build),
+    ("bfs", graph::bfs),
+    ("kcore", graph::kcore),
+    ("sssp", graph::sssp),
 ];
 
 /// The name of every benchmark.

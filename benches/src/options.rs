@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
+use transport::aggregate;
 
 /// The largest `--bytes`.
 const MAX_BYTES: usize = 1 << 36;
@@ -47,6 +48,22 @@ pub struct Options {
     /// Writes a `vertex value` line for each vertex that has a value
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+impl Options {
+    /// The strategy, mode and buffer size, as aggregation takes them.
+    pub(crate) fn aggregation(&self) -> aggregate::Options {
+        let strategy = match self.strategy {
+            Strategy::Auto => aggregate::Strategy::Auto,
+            Strategy::Direct => aggregate::Strategy::Direct,
+            Strategy::Buffered => aggregate::Strategy::Buffered,
+        };
+        let mode = match self.mode {
+            Mode::Exclusive => aggregate::Mode::Exclusive,
+            Mode::Shared => aggregate::Mode::Shared,
+        };
+        aggregate::Options::new().strategy(strategy).mode(mode).buffer(self.buffer)
+    }
 }
 
 /// How small updates travel.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use transport::{And, Error, Result, World};
+use transport::{And, Error, Result, World, aggregate::Choice};
 
 /// The unit of a row's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,6 +78,12 @@ impl Row {
     pub(crate) fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.details.insert(name.to_owned(), value.into());
         self
+    }
+
+    /// Adds how the updates travelled.
+    pub(crate) fn with_choice(self, choice: &Choice) -> Self {
+        let row = self.with("strategy", choice.strategy.name()).with("mode", choice.mode.name());
+        row.with("buffer", choice.buffer)
     }
 
     /// Refuses a time or rate that is zero, negative or missing.
