@@ -2,9 +2,11 @@
 //! and checks the data that it moved.
 
 mod graph;
+mod arrays;
 mod micro;
 mod options;
 mod row;
+pub mod tune;
 
 pub use options::{Mode, Options, Strategy};
 pub use row::{Row, Unit};
@@ -30,6 +32,9 @@ const BENCHES: &[(&str, Bench)] = &[
     ("bfs", graph::bfs),
     ("kcore", graph::kcore),
     ("sssp", graph::sssp),
+    ("histogram", arrays::histogram),
+    ("index-gather", arrays::index_gather),
+    ("transpose", arrays::transpose),
 ];
 
 /// The name of every benchmark.

@@ -35,7 +35,7 @@ pub(crate) fn print(world: &World, json: bool) -> Result<Status> {
         "modelled": named.modelled,
     });
 
-    let output = Output::new(world);
+    let (output, choices) = (Output::new(world), transport::aggregate::choices(world)?);
     if json {
         let describe = |scope: &(&str, &str)| {
             let mut fields = fields(json!({"peer": scope.0, "memory": scope.1}));
@@ -45,6 +45,7 @@ pub(crate) fn print(world: &World, json: bool) -> Result<Status> {
         };
         let mut all = fields(heading);
         all.insert("scopes".into(), scopes.iter().map(describe).collect());
+        all.insert("aggregation".into(), json!(choices));
         return output.json(&all).map(|()| Status::SUCCESS);
     }
 
@@ -71,6 +72,8 @@ pub(crate) fn print(world: &World, json: bool) -> Result<Status> {
         }
     }
     output.line("\n* marks atomics that are not known to be coherent with the CPU's")?;
+    output.line("\nhow aggregation treats u64 cells")?;
+    choices.iter().try_for_each(|choice| output.line(choice))?;
     Ok(Status::SUCCESS)
 }
 

@@ -5,8 +5,9 @@ mod conform;
 mod info;
 mod job;
 mod output;
+mod tune;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand, builder::PossibleValuesParser};
 
@@ -69,6 +70,14 @@ enum Command {
         #[command(flatten)]
         options: transport_benches::Options,
     },
+    /// Finds the fastest strategy and buffer size for aggregation, and saves them as a profile
+    Tune {
+        #[command(flatten)]
+        job: JobOptions,
+        /// Where to save the profile, which TRANSPORT_PROFILE can then name
+        #[arg(long, value_name = "FILE", default_value = "transport-profile.toml")]
+        output: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -88,6 +97,7 @@ fn main() -> ExitCode {
         Command::Bench { name, job, json, options } => {
             job.run(|world| bench::run(world, name, options, *json))
         }
+        Command::Tune { job, output } => job.run(|world| tune::run(world, output)),
     };
     ended.unwrap_or_else(Status::explain).into()
 }

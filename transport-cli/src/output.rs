@@ -34,6 +34,20 @@ impl Output {
         Ok(Self(bar))
     }
 
+    /// For work whose amount is known, which [`set_progress`](Self::set_progress) then gives.
+    pub(crate) fn with_bar(world: &World, what: &str) -> Result<Self> {
+        let style = ProgressStyle::with_template("{msg}: {bar:40} {pos}/{len}, {eta} left");
+        let bar = ProgressBar::no_length().with_style(style.map_err(Error::other)?);
+        Ok(Self((world.rank() == 0).then(|| bar.with_message(what.to_owned()))))
+    }
+
+    pub(crate) fn set_progress(&self, done: usize, total: usize) {
+        if let Some(bar) = &self.0 {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        }
+    }
+
     pub(crate) fn advance(&self) {
         self.0.iter().for_each(|bar| bar.inc(1));
     }
