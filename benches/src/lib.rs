@@ -1,8 +1,8 @@
 //! The benchmarks of `transport bench`. Each uses the public API alone, reads the world's clock,
 //! and checks the data that it moved.
 
-mod graph;
 mod arrays;
+mod graph;
 mod micro;
 mod options;
 mod row;
@@ -28,13 +28,13 @@ const BENCHES: &[(&str, Bench)] = &[
     ("barrier", micro::barrier),
     ("allreduce", micro::allreduce),
     ("passive-put", micro::passive_put),
+    ("histogram", arrays::histogram),
+    ("index-gather", arrays::index_gather),
+    ("transpose", arrays::transpose),
     ("graph-build", graph::graph_build),
     ("bfs", graph::bfs),
     ("kcore", graph::kcore),
     ("sssp", graph::sssp),
-    ("histogram", arrays::histogram),
-    ("index-gather", arrays::index_gather),
-    ("transpose", arrays::transpose),
 ];
 
 /// The name of every benchmark.

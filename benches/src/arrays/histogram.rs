@@ -27,7 +27,20 @@ pub(crate) fn histogram(world: &World, options: &Options, report: Report<'_>) ->
     }
     let verified = own.iter().all(|&count| count == 0);
     own.finish()?;
-    report(input.row(world, time, &choice, verified)?)
+    let row = input.row(world, time, &choice, verified)?;
+    let arrays = size_of_val(&indices[..]) + 8 * counts.local_len();
+    // Simulated ranks share one process.
+    report(match peak_resident().filter(|_| !row.modelled) {
+        Some(peak) => row.with("library_bytes", peak.saturating_sub(arrays)),
+        None => row,
+    })
+}
+
+/// The most memory that this process has held, where the system says.
+fn peak_resident() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    kib.trim().parse::<usize>().ok().map(|kib| kib << 10)
 }
 
 /// Adds one to the cell of each of `indices`. Collective.

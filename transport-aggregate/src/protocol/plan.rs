@@ -159,3 +159,38 @@ fn grids(Demand { ranks, per_node, hops, .. }: Demand) -> Vec<Grid> {
     }
     grids
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn updates(ranks: usize, per_node: Option<usize>) -> Plan {
+        let (cargo, budget) = (Cargo::records(8, 8), 32 << 20);
+        let demand =
+            Demand { ranks, per_node, cargo, items: 16384, hops: None, budget, max_message: 65480 };
+        Plan::fit(demand).unwrap()
+    }
+
+    /// `--nocapture` prints the table of the manual.
+    #[test]
+    fn hops_grow_with_the_ranks_and_memory_does_not() {
+        for (ranks, hops) in
+            [(2, 1), (64, 1), (256, 1), (1 << 10, 2), (1 << 14, 2), (1 << 17, 3), (1_000_000, 3)]
+        {
+            let plan = updates(ranks, None);
+            let sides: Vec<_> = (0..plan.grid.hops()).map(|hop| plan.grid.side(hop)).collect();
+            let (window, bytes, mib) = (plan.window, plan.bytes, plan.memory() as f64 / 1048576.0);
+            println!("| {ranks} | {sides:?} | {window} | {bytes} | {mib:.1} |");
+            assert_eq!(plan.grid.hops(), hops, "{ranks} ranks");
+            assert!(plan.memory() <= 32 << 20 && plan.bytes >= SMALL_BUFFER);
+        }
+    }
+
+    #[test]
+    fn the_first_of_several_hops_stays_within_the_node() {
+        for ranks in [1 << 12, 1 << 19] {
+            let grid = updates(ranks, Some(128)).grid;
+            assert!(grid.hops() > 1 && grid.side(0) == 128, "{grid:?}");
+        }
+    }
+}

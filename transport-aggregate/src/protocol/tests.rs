@@ -1,1 +1,263 @@
+//! Whole jobs of nodes, stepped in a seeded random order with no network.
 
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex},
+};
+
+use bytemuck::{Pod, Zeroable};
+use fastrand::Rng;
+use proptest::prelude::*;
+
+use super::*;
+
+/// Asks its receiver to push `depth` more generations.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Item {
+    round: u64,
+    /// Counts the items from one source to one target.
+    number: u32,
+    depth: u32,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    items: VecDeque<(usize, Item)>,
+    answers: usize,
+}
+
+/// Answers each item at once, and keeps it for the rank's next step.
+impl Sink for Arc<Mutex<Mailbox>> {
+    fn deliver(
+        &mut self,
+        Segment { label, payload }: Segment<'_>,
+        out: &mut Outgoing,
+    ) -> Result<()> {
+        let mut mailbox = self.lock().unwrap();
+        if label.format == Format::Answer {
+            mailbox.answers += 1;
+            return Ok(());
+        }
+        let item = bytemuck::try_pod_read_unaligned(payload).map_err(|_| malformed("an item"))?;
+        mailbox.items.push_back((label.source, item));
+        out.reply(label.source, Format::Answer, None, 0).map(drop)
+    }
+
+    fn has_room(&self) -> bool {
+        self.lock().unwrap().items.len() < 3
+    }
+
+    fn is_idle(&self) -> bool {
+        self.lock().unwrap().items.is_empty()
+    }
+
+    fn end_round(&mut self, _: &mut Vec<usize>) {}
+}
+
+/// Each pair's messages stay in order, and a send is refused now and then.
+struct Network {
+    links: BTreeMap<(usize, usize), VecDeque<(Header, Vec<u8>)>>,
+    random: Rng,
+    sender: usize,
+}
+
+impl Wire for Network {
+    fn try_send(&mut self, peer: usize, header: Header, body: &[u8]) -> Result<bool> {
+        assert_ne!(peer, self.sender);
+        let is_taken = self.random.u8(..4) > 0;
+        if is_taken {
+            self.links.entry((self.sender, peer)).or_default().push_back((header, body.to_vec()));
+        }
+        Ok(is_taken)
+    }
+}
+
+struct Rank {
+    node: Node,
+    mailbox: Arc<Mutex<Mailbox>>,
+    /// The round that it is in, and its number once the rank has asked to end it.
+    round: u64,
+    ending: Option<u64>,
+    unpushed: usize,
+    /// How many items it has sent to each rank, and received from each.
+    sent: Vec<u32>,
+    received: Vec<u32>,
+}
+
+impl Rank {
+    fn new(plan: &Plan, me: usize) -> Self {
+        let (mut node, mailbox) = (Node::new(plan.clone(), me), Arc::<Mutex<Mailbox>>::default());
+        node.sink = Some(Box::new(mailbox.clone()));
+        let counts = vec![0; plan.grid.ranks()];
+        Self {
+            node,
+            mailbox,
+            round: 0,
+            ending: None,
+            unpushed: 0,
+            sent: counts.clone(),
+            received: counts,
+        }
+    }
+
+    fn push(&mut self, target: usize, depth: u32) {
+        let item = Item { round: self.round, number: self.sent[target], depth };
+        self.sent[target] += 1;
+        let label =
+            Label { source: self.node.out.me, target, format: Format::Items, has_token: false };
+        let mut buffer = self.node.pool().take();
+        buffer.extend(&label.encode(size_of::<Item>()));
+        buffer.extend(bytemuck::bytes_of(&item));
+        self.node.submit(self.node.out.plan.grid.digit(0, target), buffer);
+    }
+}
+
+fn plan(ranks: usize, hops: usize, window: usize, per_node: Option<usize>) -> Plan {
+    let cargo = Cargo { least: 16, most: 16, replies: true };
+    let demand = Demand {
+        ranks,
+        per_node,
+        cargo,
+        items: 2,
+        hops: Some(hops),
+        budget: usize::MAX,
+        max_message: 1024,
+    };
+    let mut plan = Plan::fit(demand).unwrap();
+    plan.window = window;
+    plan
+}
+
+/// Runs three rounds, in which each rank pushes up to `load` items to the first `targets` ranks.
+fn run(plan: &Plan, seed: u64, (load, targets, depth): (usize, usize, u32)) -> Vec<Rank> {
+    const ROUNDS: u64 = 3;
+    let (size, mut random) = (plan.grid.ranks(), Rng::with_seed(seed));
+    let mut network = Network { links: BTreeMap::new(), random: random.fork(), sender: 0 };
+    let mut ranks: Vec<_> = (0..size).map(|me| Rank::new(plan, me)).collect();
+    // The items of each round that have been pushed but not yet handled.
+    let mut unhandled = [0; ROUNDS as usize];
+    // One rank runs far more slowly than the rest.
+    let slow = random.usize(..size);
+
+    for _ in 0..2_000_000 {
+        if ranks.iter().all(|rank| rank.round == ROUNDS) {
+            return ranks;
+        }
+        let (me, action) = (random.usize(..size), random.u8(..8));
+        let (rank, target) = (&mut ranks[me], random.usize(..targets.min(size)));
+        network.sender = me;
+        match action {
+            _ if me == slow && random.u8(..4) > 0 => {}
+            0..4 => {
+                let mut links = network
+                    .links
+                    .iter_mut()
+                    .filter(|((_, to), queue)| *to == me && !queue.is_empty());
+                let Some((&(from, _), queue)) = links.by_ref().take(1 + random.usize(..4)).last()
+                else {
+                    continue;
+                };
+                let (header, body) = queue.pop_front().unwrap();
+                rank.node.receive(from, header, &body, &mut network).unwrap();
+            }
+            4 | 5 if rank.node.round == rank.round => {
+                let Some((source, item)) = rank.mailbox.lock().unwrap().items.pop_front() else {
+                    continue;
+                };
+                assert_eq!((item.round, item.number), (rank.round, rank.received[source]));
+                rank.received[source] += 1;
+                match item.depth {
+                    0 => unhandled[item.round as usize] -= 1,
+                    depth => rank.push(target, depth - 1),
+                }
+            }
+            6 if rank.round < ROUNDS => match rank.ending {
+                None if rank.unpushed == 0 => rank.ending = Some(rank.node.end_round(1)),
+                None if rank.node.allows_pushing() => {
+                    (rank.unpushed, unhandled[rank.round as usize]) =
+                        (rank.unpushed - 1, unhandled[rank.round as usize] + 1);
+                    rank.push(target, depth);
+                }
+                Some(round) if rank.node.has_ended(round) => {
+                    assert_eq!(unhandled[rank.round as usize], 0, "the round has ended early");
+                    assert_eq!(rank.node.votes, size as i64);
+                    let is_last = rank.round + 1 == ROUNDS;
+                    let answers = rank.mailbox.lock().unwrap().answers;
+                    assert_eq!(answers, rank.sent.iter().sum::<u32>() as usize);
+                    (rank.round, rank.ending) = (rank.round + 1, None);
+                    rank.unpushed = if is_last { 0 } else { random.usize(..=load) };
+                }
+                _ => {}
+            },
+            _ => drop(rank.node.poll(&mut network).unwrap()),
+        }
+    }
+    panic!("the job is stuck");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, ..crate::seeded() })]
+
+    #[test]
+    fn every_item_arrives_once_and_in_order_before_its_round_ends(
+        size in 1..20_usize, hops in 1..=3_usize, window in 1..4_usize, seed: u64,
+        traffic in (0..12_usize, 1..30_usize, 0..4_u32),
+    ) {
+        let ranks = run(&plan(size, hops, window, None), seed, traffic);
+        for (from, to) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
+            prop_assert_eq!(ranks[from].sent[to], ranks[to].received[from]);
+        }
+    }
+
+    #[test]
+    fn every_path_ends_at_its_target_through_gates_of_its_own(
+        size in 1..150_usize, hops in 1..=3_usize, per_node in proptest::option::of(2..9_usize),
+    ) {
+        let grid = plan(size, hops, 2, per_node).grid;
+        let mut gates = BTreeMap::new();
+        for (source, target) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
+            let mut at = source;
+            for hop in 0..grid.hops() {
+                let next = grid.next(hop, at, grid.digit(hop, target));
+                let gate = grid.gate(hop, at, next).unwrap();
+                prop_assert!(next < size && gate < grid.gates(hop));
+                prop_assert_eq!(*gates.entry((hop, next, gate)).or_insert(at), at);
+                at = next;
+            }
+            prop_assert_eq!(at, target);
+        }
+    }
+
+    #[test]
+    fn arbitrary_messages_never_panic(
+        hops in 1..=3_usize,
+        messages in prop::collection::vec((0..11_usize, prop::collection::vec(0..3_u32, 0..12)), 0..20),
+    ) {
+        let mut rank = Rank::new(&plan(11, hops, 2, None), 1);
+        let mut network = Network { links: BTreeMap::new(), random: Rng::with_seed(0), sender: 1 };
+        for (from, words) in messages.into_iter().filter(|(from, _)| *from != 1) {
+            let Some((header, body)) = Header::parse(bytemuck::cast_slice(&words)) else { continue };
+            let refusal = rank.node.receive(from, header, body, &mut network).err();
+            prop_assert!(refusal.is_none_or(|error| error.is_fatal()));
+        }
+    }
+}
+
+#[test]
+fn a_flood_of_one_rank_stays_within_the_plan() {
+    for (size, hops) in [(9, 1), (11, 2), (14, 3)] {
+        let plan = plan(size, hops, 2, None);
+        for mut rank in run(&plan, 7, (400, 1, 0)) {
+            assert!(rank.node.pool().peak() <= plan.memory());
+        }
+    }
+}
+
+#[test]
+fn a_sender_that_ignores_its_credits_is_refused() {
+    let mut node = Node::new(plan(2, 1, 2, None), 0);
+    let mut network = Network { links: BTreeMap::new(), random: Rng::with_seed(0), sender: 0 };
+    let mut send = || node.receive(1, Header::control(Topic::Data), &[], &mut network);
+    assert_eq!([send().is_ok(), send().is_ok(), send().is_ok()], [true, true, false]);
+}

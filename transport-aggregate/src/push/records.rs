@@ -199,3 +199,50 @@ fn walk<C: ?Sized>(
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(format: Format, payload: &[u8]) -> Result<Vec<(usize, u16)>> {
+        let (records, mut all) = (Records::parse(format, payload)?, Vec::new());
+        records.visit(
+            &mut all,
+            |_, _| (),
+            |all, index, operand| {
+                all.push((index, operand));
+                Some(())
+            },
+        )?;
+        assert_eq!(all.len(), records.len());
+        Ok(all)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_format_is_read_in_order_and_refused_if_cut_short(
+            records in prop::collection::vec(any::<(u32, u16)>(), 1..3 * AHEAD),
+        ) {
+            for (format, shift) in [(Format::Uniform, 0), (Format::Pairs, 0), (Format::Wide, usize::BITS - 32)] {
+                let is_uniform = format == Format::Uniform;
+                let mut payload = if is_uniform { 9_u16.to_ne_bytes().to_vec() } else { vec![] };
+                let mut expected = Vec::new();
+                for &(index, operand) in &records {
+                    let wide = (index as usize) << shift;
+                    match format {
+                        Format::Wide => payload.extend((wide as u64).to_ne_bytes()),
+                        _ => payload.extend(index.to_ne_bytes()),
+                    }
+                    payload.extend(operand.to_ne_bytes().into_iter().filter(|_| !is_uniform));
+                    expected.push((wide, if is_uniform { 9 } else { operand }));
+                }
+                prop_assert_eq!(read(format, &payload).unwrap(), expected);
+                prop_assert!(read(format, &payload[1..]).is_err());
+            }
+        }
+    }
+}

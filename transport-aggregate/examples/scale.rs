@@ -1,0 +1,68 @@
+//! Checks, on many simulated ranks, that the exchange keeps to its memory budget and that an
+//! allreduce takes a logarithmic number of rounds. The argument is the number of ranks.
+
+use transport::{
+    Builder, Error, Result,
+    aggregate::{Exchange, Options},
+    prelude::*,
+};
+
+/// So long that nothing else counts, and a time in these units is a number of rounds.
+const LATENCY_NS: u128 = 10_000_000;
+
+fn main() -> Result<()> {
+    let ranks =
+        std::env::args().nth(1).map_or(Ok(1024), |text| text.parse()).map_err(Error::other)?;
+    let network = Builder::new().backend("sim:infiniband").set("TRANSPORT_SIM_RANKS", ranks);
+    let network = network.set("TRANSPORT_CHECK", 0);
+    network.run(|world| {
+        exchange(world, 32 << 20, 2000)?;
+        exchange(world, 1 << 20, 8000)
+    })?;
+
+    let slow = network.set("TRANSPORT_SIM_COSTS", format!("latency={LATENCY_NS}"));
+    let rounds = slow.run(allreduce_rounds)?;
+    let limit = u128::from(usize::next_power_of_two(ranks).ilog2()) + 2;
+    println!("{ranks} ranks: an allreduce takes {rounds} rounds (modelled); the limit is {limit}");
+    require(rounds <= limit && (rounds > 0 || ranks == 1), "the rounds are not logarithmic")
+}
+
+/// Sends every other item to rank 0, and the rest to all ranks in turn.
+fn exchange(world: &World, budget: usize, items: usize) -> Result<()> {
+    let target = |source: usize, item: usize| (item % 2) * (source + item / 2) % world.size();
+    let mut exchange = Exchange::<u64>::with_options(world, Options::new().memory(budget))?;
+    // The least item that each source may send next.
+    let (mut next, mut received) = (vec![0; world.size()], 0);
+    let round = exchange.round(|source, items, _| {
+        received += items.len();
+        items.iter().try_for_each(|&item| {
+            let is_in_order = std::mem::replace(&mut next[source], item + 1) <= item;
+            require(is_in_order && target(source, item as usize) == world.rank(), "a stray item")
+        })
+    });
+    let mut outbox = round.pusher();
+    (0..items).try_for_each(|item| outbox.push(target(world.rank(), item), item as u64))?;
+    drop(outbox);
+    round.finish()?;
+
+    require(world.allreduce_one(received, Sum)? == items * world.size(), "items were lost")?;
+    let (peak, choice) = (world.allreduce_one(exchange.peak_memory(), Max)?, exchange.choice());
+    if world.rank() == 0 {
+        let (ranks, hops, peak, budget) = (world.size(), choice.hops, peak >> 10, budget >> 10);
+        println!("{ranks} ranks: {hops} hop(s), and at most {peak} of {budget} KiB in buffers");
+    }
+    require(peak <= choice.memory && choice.memory <= budget, "the budget was exceeded")
+}
+
+fn allreduce_rounds(world: &World) -> Result<u128> {
+    world.barrier()?;
+    let start = world.now();
+    let sum = world.allreduce_one(world.rank(), Sum)?;
+    let rounds = ((world.now() - start).as_nanos() + LATENCY_NS / 2) / LATENCY_NS;
+    require(2 * sum == world.size() * (world.size() - 1), "the sum is wrong")?;
+    world.allreduce_one(rounds, Max)
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::other(otherwise)) }
+}
