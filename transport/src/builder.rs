@@ -143,6 +143,11 @@ impl Builder {
         let world = self.init()?;
         let (status, reason) = match catch_unwind(AssertUnwindSafe(|| program(&world))) {
             Ok(Ok(value)) => return world.finalize().map(|()| value),
+            Ok(Err(error @ Error::PeerFailed { .. })) => {
+                // The launcher blames the first rank that it sees end, which should be the peer.
+                std::thread::sleep(std::time::Duration::from_millis(200));
+                (1, format!("failed: {error}"))
+            }
             Ok(Err(error)) => (1, format!("failed: {error}")),
             Err(panic) => (101, format!("panicked: {}", panic_text(&*panic))),
         };

@@ -22,6 +22,8 @@
 mod builder;
 mod choice;
 mod crew;
+#[cfg(doctest)]
+mod manual;
 mod meeting;
 mod settings;
 mod simulated;

@@ -1,6 +1,6 @@
 //! What each command prints, and its status.
 
-use crate::running::{backends, run, transport};
+use crate::running::{backends, example, run, transport};
 
 #[test]
 fn wrong_usage_is_status_2_and_names_the_cause() {
@@ -77,6 +77,17 @@ fn every_benchmark_gives_verified_rows_on_every_backend() {
                 assert_eq!(row["modelled"] == true, backend.starts_with("sim"), "{row}");
             }
         }
+    }
+}
+
+#[test]
+fn the_steady_state_allocates_nothing() {
+    for backend in backends() {
+        let mut command = transport(&format!("run -n 2 --backend {backend} --"));
+        let counts = run(command.arg(example("allocations"))).with_status(0).out;
+        let none =
+            ["put", "get", "add", "fetch-add", "compare-swap", "push"].map(|of| format!("{of} 0"));
+        assert_eq!(counts, [&none[..], &["box 2000".into()]].concat(), "{backend}");
     }
 }
 

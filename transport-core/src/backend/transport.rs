@@ -67,8 +67,8 @@ pub unsafe trait Transport: Send + Sync {
         Ok(())
     }
 
-    /// Asks the library to end the whole job. If this returns, the safe layer asks the launcher
-    /// and then exits.
+    /// Asks the library to end the whole job, after the launcher has been asked. If this returns,
+    /// the safe layer exits.
     fn abort(&self, _status: i32) {}
 
     /// The virtual time, for a backend that has its own clock.

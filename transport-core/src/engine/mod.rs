@@ -254,8 +254,9 @@ impl Engine {
     }
 
     pub(crate) fn abort(&self, status: i32) -> ! {
-        self.backend.abort(status);
+        // The launcher first, or it would blame a rank that the library kills.
         self.startup.bootstrap.abort(status);
+        self.backend.abort(status);
         std::process::exit(status)
     }
 

@@ -1,0 +1,16 @@
+//! Runs the Rust code in the README and in `docs/` as tests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    embedding: "docs/embedding.md",
+    guide: "docs/guide.md",
+    simulator: "docs/simulator.md",
+    writing_a_backend: "docs/writing-a-backend.md",
+}
