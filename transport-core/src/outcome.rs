@@ -21,3 +21,21 @@ pub(crate) fn decode(rank: usize, bytes: &[u8]) -> Result<Vec<u8>> {
         _ => Err(Error::Protocol(format!("rank {rank} sent a malformed status"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_a_success_decodes_to_bytes(bytes in vec(0..3_u8, 0..5)) {
+            let decoded = decode(0, &bytes);
+            prop_assert_eq!(decoded.is_ok(), bytes.first() == Some(&SUCCESS));
+            prop_assert!(decoded.is_err() || encode(&decoded) == bytes);
+        }
+    }
+}

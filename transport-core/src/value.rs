@@ -87,6 +87,16 @@ mod tests {
         assert_eq!(flags, [true, false]);
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn exactly_the_valid_chars_decode(words in proptest::collection::vec(0..0x14_0000_u32, 0..4)) {
+            let expected: Option<Vec<_>> = words.iter().map(|&word| char::from_u32(word)).collect();
+            proptest::prop_assert_eq!(decode::<char>(bytes_of(&words)).ok(), expected);
+        }
+    }
+
     #[test]
     fn a_partial_element_is_refused() {
         assert_eq!(decode::<u16>(&[1, 1]).unwrap(), [257]);

@@ -121,3 +121,36 @@ impl Round<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_a_whole_verdict_decodes(
+            (least, greatest) in (any::<Said>(), any::<Said>()),
+            refusal in any::<Option<(u32, String)>>(),
+            bits in vec(any::<u8>(), 0..9),
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let refusal = refusal.map(|(member, reason)| (member.into(), reason));
+            let sent = Verdict { least, greatest, refusal, bits };
+            let letter = sent.encode();
+            let got = Verdict::decode(&letter).unwrap();
+            prop_assert_eq!((got.least, got.greatest), (sent.least, sent.greatest));
+            prop_assert_eq!((got.refusal, got.bits), (sent.refusal, sent.bits));
+            prop_assert!(Verdict::decode(&letter[..cut.index(letter.len())]).is_none());
+        }
+
+        #[test]
+        fn any_blocks_decode_only_after_three_members(parts in vec(vec(any::<u8>(), 22..27), 4..7)) {
+            let fits = parts.len() == 5 && parts[0].len() == 24;
+            prop_assert_eq!(Verdict::decode(&blocks::join(&parts)).is_some(), fits);
+        }
+    }
+}

@@ -169,3 +169,30 @@ impl Round<'_> {
         Ok(blocks.into_iter().map(<[u8]>::to_vec).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn shares_tile_the_data_in_whole_elements(
+            count in prop_oneof![0..100_usize, usize::MAX / 32..usize::MAX / 16],
+            element in 1..=16_usize,
+            size in 1..70_usize,
+        ) {
+            let (ranks, mut end) = (vec![0; size], 0);
+            for index in 0..size {
+                let share = share(count * element, element, Peers { ranks: &ranks, me: 0 }, index);
+                prop_assert_eq!((share.start, share.len() % element), (end, 0));
+                prop_assert!(share.len() / element <= count.div_ceil(size));
+                end = share.end;
+            }
+            prop_assert_eq!(end, count * element);
+        }
+    }
+}

@@ -64,11 +64,13 @@ impl Engine {
             ended: AtomicBool::new(false),
             waker: Mutex::new(None),
         });
-        let mut live = lock(&self.tasks.live);
-        live.insert(task.number, task.clone());
-        self.tasks.count.store(live.len(), Release);
-        drop(live);
+        // No other thread may get the first poll, or the operation could start after the caller's
+        // next call, such as one that closes its region.
         if !self.advance(&task) {
+            let mut live = lock(&self.tasks.live);
+            live.insert(task.number, task.clone());
+            self.tasks.count.store(live.len(), Release);
+            drop(live);
             self.wake_thread();
         }
         task

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proptest::{collection::vec, prelude::*};
 
-use super::{links::Sequencer, mailbox::Mailbox, serve::Server};
+use super::{links::Sequencer, mailbox::Mailbox, replies::Replies, serve::Server};
 use crate::{
     Result, Settings, World,
     backend::{Bootstrap, Capabilities, Scope, Startup, Transport, lock},
@@ -94,6 +94,35 @@ proptest! {
     fn a_reply_that_nobody_awaits_is_refused(token in near_the_limits()) {
         let reply = Header::new(Kind::Reply, Address::default(), token);
         prop_assert!(lock(&alone().engine().replies).receive(&reply, &[]).is_err());
+    }
+
+    #[test]
+    fn a_reply_lands_only_from_its_peer_and_at_its_length(source in 0..2_u32, len in 6..11_usize) {
+        let (mut replies, mut buffer) = (Replies::default(), [0_u8; 16]);
+        // SAFETY: the buffer outlives the table.
+        let (_, token) = unsafe { replies.expect(1, buffer.as_mut_ptr(), 8) };
+        let reply = Header { source, ..Header::new(Kind::Reply, Address::default(), token) };
+        let landed = replies.receive(&reply, &vec![1; len]).is_ok();
+        prop_assert_eq!(landed, (source, len) == (1, 8));
+        prop_assert!(!landed || replies.receive(&reply, &[2; 8]).is_err());
+        prop_assert_eq!(buffer.iter().sum::<u8>(), if landed { 8 } else { 0 });
+    }
+
+    #[test]
+    fn a_forged_key_reaches_only_what_was_shared(
+        (field, value) in (0..4_usize, near_the_limits()),
+        index in near_the_limits(),
+    ) {
+        let world = alone();
+        let mut shared = world.share(vec![0_u64; 4]).unwrap();
+        let mut key: [u64; 4] = bytemuck::cast(shared.key().unwrap());
+        key[field] = value;
+        let put = world.open::<u64>(bytemuck::cast(key)).and_then(|forged| {
+            forged.put_one(0, index as usize, 1).and_then(|()| forged.flush(0))
+        });
+        let expected: Vec<_> = (0..4).map(|i| u64::from(put.is_ok() && i == index)).collect();
+        prop_assert!(put.is_err() || index < 4);
+        prop_assert_eq!(shared.detach().unwrap(), expected);
     }
 
     #[test]

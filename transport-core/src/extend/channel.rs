@@ -24,7 +24,8 @@ impl Channel {
         detail: impl fmt::Display,
         handler: Result<Arc<dyn Handler>>,
     ) -> Request<Self> {
-        let signature = Signature::new(call).detail(detail);
+        // The ending keeps it from passing for a call that memory safety rests on.
+        let signature = Signature::new(call).detail(format_args!("{detail} (a channel)"));
         team.spawn(|team, turn| async move {
             let mut round = turn.begin(&team.0, signature).await?;
             let channel = handler.map(|handler| {

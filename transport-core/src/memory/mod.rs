@@ -135,7 +135,7 @@ impl Memory {
 
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
-        self.open.load(Relaxed)
+        self.open.load(Acquire)
     }
 
     /// Whether any `Region` refers to it. If none does, all that they did happened before.
@@ -152,10 +152,11 @@ impl Memory {
 
     /// Lets this rank's handles start operations, on the `inline` path too if so told.
     pub(crate) fn open(&self, inline: bool) {
-        self.open.store(true, Relaxed);
         for part in self.parts.iter().filter(|part| inline && !part.mapped.is_null()) {
             part.inline_bytes.store(part.bytes, Relaxed);
         }
+        // Last: a thread that sees this may close the region again, and that must stick.
+        self.open.store(true, Release);
     }
 
     pub(crate) fn close(&self) {

@@ -60,9 +60,10 @@ impl Memories {
         let contexts = &memory.parts[member].contexts;
         if contexts.load(SeqCst) & context == 0 {
             let mut dirty = lock(&self.dirty);
+            // First, because a thread that finds the context set relies on it without the lock.
+            self.any_dirty.store(true, Relaxed);
             if contexts.fetch_or(context, SeqCst) == 0 {
                 dirty.push((memory.clone(), member));
-                self.any_dirty.store(true, Relaxed);
             }
         }
     }

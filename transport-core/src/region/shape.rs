@@ -167,6 +167,18 @@ mod tests {
         }
 
         #[test]
+        fn indices_are_accepted_exactly_when_all_fit(
+            indices in vec(extreme(), 0..4),
+            buffer in 0..4_usize,
+            len in extreme(),
+        ) {
+            let fits = indices.len() == buffer && indices.iter().all(|&index| index < len);
+            let shape = Shape::Indexed(Cow::Borrowed(&indices));
+            let planned = shape.plan(buffer, Bounds { rank: 0, len }).map(|plan| pairs(&plan)).ok();
+            prop_assert_eq!(planned, fits.then(|| indices.iter().copied().enumerate().collect()));
+        }
+
+        #[test]
         fn a_run_is_accepted_exactly_when_it_fits(index in extreme(), count in extreme(), len in extreme()) {
             let fits = index as u128 + count as u128 <= len as u128;
             prop_assert_eq!(Shape::Run(index).plan(count, Bounds { rank: 0, len }).is_ok(), fits);

@@ -178,3 +178,34 @@ impl<'a> Path<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::op::{AtomicOp, Scalar};
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn pieces_tile_both_the_part_and_the_buffers(
+            scalar in prop::sample::select(Scalar::ALL),
+            (count, most) in (0..50_usize, prop_oneof![1..60_usize, Just(usize::MAX / 8)]),
+            offset in prop_oneof![Just(0), Just(usize::MAX / 2)],
+        ) {
+            let (size, operands) = (scalar.size(), [0_u8; 400]);
+            let whole = Atomic { operand: operands.as_ptr(), ..Atomic::new(scalar, AtomicOp::Add, count) };
+            let mut done = 0;
+            for piece in (Piece { action: Action::Atomic(whole), offset, len: count * size }).split(most * size) {
+                let Action::Atomic(atomic) = piece.action else { unreachable!() };
+                prop_assert!((1..=most).contains(&atomic.count) && piece.len == atomic.count * size);
+                prop_assert_eq!((piece.offset, atomic.operand), (offset + done, operands[done..].as_ptr()));
+                prop_assert!(atomic.expected.is_null() && atomic.result.is_null());
+                done += piece.len;
+            }
+            prop_assert_eq!(done, count * size);
+        }
+    }
+}

@@ -5,6 +5,7 @@ use crate::{
     backend::{Posted, Ticket},
     engine::Call,
     error::Result,
+    memory::Route,
 };
 
 const DEPTH: usize = 16;
@@ -26,7 +27,7 @@ pub(super) async unsafe fn pipeline<'a>(
     flying[0] = started;
     let (mut posted, mut done) = (usize::from(started.is_some()), 0);
     let mut next = pieces.next();
-    let mut wait = call.wait();
+    let (mut wait, mut outcome) = (call.wait(), Ok(()));
 
     let error = 'flight: loop {
         while let Some((path, piece)) = next.filter(|_| posted - done < DEPTH) {
@@ -43,7 +44,7 @@ pub(super) async unsafe fn pipeline<'a>(
             (next, wait) = (pieces.next(), call.wait());
         }
         let awaited = match (flying[done % DEPTH], next) {
-            (None, None) => return Ok(()),
+            (None, None) => return outcome,
             (None, Some((path, _))) => path,
             // SAFETY: a ticket leaves `flying` as soon as it is spent.
             (Some((path, ticket)), _) => match unsafe { path.test(engine, ticket) } {
@@ -53,6 +54,14 @@ pub(super) async unsafe fn pipeline<'a>(
                     continue;
                 }
                 Ok(false) => path,
+                // An owner's refusal leaves the world alive, so the rest must be seen to its end.
+                Err(error) if path.route == Route::Messages => {
+                    // SAFETY: the ticket is not spent, and leaves `flying` here.
+                    unsafe { path.abandon(engine, ticket) };
+                    flying[done % DEPTH] = None;
+                    (done, next, outcome) = (done + 1, None, outcome.and(Err(error)));
+                    continue;
+                }
                 Err(error) => break error,
             },
         };
