@@ -91,7 +91,11 @@ fn stale_key(t: &Trial<'_>) -> Result<()> {
     t.refused("a get by a stale key", theirs.get_one(0, 0), &[&"detached"]);
     let put = theirs.put_one(0, 0, 1).and_then(|()| theirs.flush(0));
     t.refused("a put by a stale key", put, &[&"detached"]);
+    // The refusal must not disturb a flush that the library has under way beside it.
+    let sound = t.region::<u8>(50_000)?;
     theirs.put_one(0, 0, 1)?;
+    sound.put(t.right(), 0, &[1; 50_000])?;
     t.refused("a barrier after such a put", t.barrier(), &[&"detached"]);
+    t.same("a put beside it", &part(&sound, t.rank())?, &[1; 50_000]);
     Ok(())
 }

@@ -13,6 +13,7 @@ use transport::{
 
 use super::{messages, ordering, transfers};
 use crate::{
+    Verdict,
     sample::Sample,
     trial::{Trial, own},
 };
@@ -105,7 +106,8 @@ fn while_target_is_busy(t: &Trial<'_>, cells: &Atomics<u64>, atomics: bool) -> R
             [BUSY, DONE].map(|i| unsafe { AtomicU64::from_ptr(cells.local_ptr().add(i)) });
         busy.store(1, SeqCst);
         let (start, patience) = (Instant::now(), t.watchdog.limit() / 8);
-        while done.load(SeqCst) == 0 && start.elapsed() < patience {
+        let undecided = t.verdict() == Verdict::Passed;
+        while undecided && done.load(SeqCst) == 0 && start.elapsed() < patience {
             std::thread::sleep(Duration::from_micros(200));
         }
         let served = done.load(SeqCst) != 0;

@@ -7,12 +7,14 @@ macro_rules! cases {
     };
 }
 
+mod aggregation;
 mod atomics;
 mod attach;
 mod bad_input;
 mod capabilities;
 mod collectives;
 mod contention;
+mod exchange;
 mod exclusive;
 mod futures;
 mod long;
@@ -57,6 +59,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Case> {
         progress::CASES,
         futures::CASES,
         threads::CASES,
+        exchange::CASES,
+        aggregation::CASES,
         capabilities::CASES,
         bad_input::CASES,
         mismatch::CASES,

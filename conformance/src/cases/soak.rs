@@ -6,8 +6,9 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use transport::{AtomicOp, Atomics, Ops, Or, ReduceOp, Region, Result};
+use transport::{AtomicOp, Atomics, Ops, Or, ReduceOp, Region, Result, aggregate::Aggregate};
 
+use super::aggregation::every_way;
 use crate::{
     Verdict,
     footprint::Footprint,
@@ -79,14 +80,15 @@ impl<'a> Program<'a> {
 
     fn step(&mut self) -> Result<()> {
         self.steps += 1;
-        match self.random.u32(..16) {
+        match self.random.u32(..19) {
             0..4 => self.puts(),
             4..6 => self.gets(),
             6..10 => self.atomics(),
             10..12 => self.reduction(),
             12..14 => self.messages(),
             14 => self.renew(),
-            _ => self.exclusive(),
+            15 => self.exclusive(),
+            _ => self.aggregation(),
         }?;
         let t = self.t;
         t.barrier()?;
@@ -172,6 +174,24 @@ impl<'a> Program<'a> {
             }
         }
         Ok(())
+    }
+
+    fn aggregation(&mut self) -> Result<()> {
+        let (t, op, ways) = (self.t, self.commuting_operation(), Vec::from_iter(every_way()));
+        let options = ways[self.random.usize(..ways.len())].1.hops(self.random.usize(1..=3));
+        let (options, count) = (options.buffer(1 + self.length(500)), self.length(300));
+        let phase = self.cells.phase(options).aggregate(op)?;
+        let mut pusher = phase.pusher();
+        for rank in (0..count * t.size()).map(|i| i / count) {
+            let (target, index) = (self.random.usize(..t.size()), self.random.usize(..CELLS));
+            let (cell, operand) = (&mut self.model[target].1[index], self.random.u64(..));
+            *cell = cell.updated(op, operand);
+            if rank == t.rank() {
+                pusher.push(target, index, operand)?;
+            }
+        }
+        drop(pusher);
+        phase.finish()
     }
 
     fn reduction(&mut self) -> Result<()> {

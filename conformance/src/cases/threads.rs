@@ -11,9 +11,9 @@ cases! {
     "threads/collectives-on-separate-teams" => |t| if_allowed(t, collectives),
 }
 
-const THREADS: usize = 4;
+pub(super) const THREADS: usize = 4;
 
-fn if_allowed(t: &Trial<'_>, case: fn(&Trial<'_>) -> Result<()>) -> Result<()> {
+pub(super) fn if_allowed(t: &Trial<'_>, case: fn(&Trial<'_>) -> Result<()>) -> Result<()> {
     match t.capabilities() {
         claims if claims.modelled => t.skip("a simulated rank is one thread"),
         claims if !claims.any_thread => t.skip("the backend allows calls from one thread only"),
@@ -21,7 +21,10 @@ fn if_allowed(t: &Trial<'_>, case: fn(&Trial<'_>) -> Result<()>) -> Result<()> {
     }
 }
 
-fn on_threads<T: Send>(t: &Trial<'_>, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub(super) fn on_threads<T: Send>(
+    t: &Trial<'_>,
+    work: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
         // The other threads may be waiting for one that fails.
         let run = |thread| work(thread).inspect_err(|error| t.fail(error.clone()));
