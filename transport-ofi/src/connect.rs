@@ -14,7 +14,7 @@ use crate::{
     messages::Ofi,
     options::Options,
     probe::probe,
-    select::{Medium, Position, describe, shortlist},
+    select::{Medium, Position, Route, describe, shortlist},
     signals,
 };
 
@@ -44,7 +44,8 @@ pub(crate) fn connect(startup: &Startup, provider: Option<&str>) -> Result<Ofi> 
         let route = offer.route.clone();
         match attempt(startup, offer, &options)? {
             Ok(backend) => {
-                tracing::info!(provider = route.provider, device = route.device, "connected");
+                let (rank, Route { provider, device, .. }) = (startup.rank, route);
+                tracing::info!(rank, provider, device, "connected");
                 if startup.rank == 0 && !failures.is_empty() {
                     warn(format_args!("libfabric uses {label}, because {}", failures.join("; ")));
                 }

@@ -10,7 +10,7 @@ use transport_core::{
 use crate::modes::Modes;
 
 const DEVICES: &str = "TRANSPORT_OFI_DEVICES";
-const NO_TCP: &str = "TRANSPORT_OFI_NO_TCP";
+const NO_TCP: &str = "TRANSPORT_NO_TCP";
 const ATOMICS: &str = "TRANSPORT_OFI_ATOMICS";
 const AUTO_PROGRESS: &str = "TRANSPORT_OFI_AUTO_PROGRESS";
 const MODES: &str = "TRANSPORT_OFI_MODES";

@@ -96,7 +96,7 @@ pub(crate) fn shortlist<T: AsRef<Route>>(
         keep(&general, "name a provider, as in ofi:PROVIDER")?;
     }
     if !named && options.no_tcp {
-        let refusal = "TRANSPORT_OFI_NO_TCP=1 forbids falling back to TCP";
+        let refusal = "TRANSPORT_NO_TCP=1 forbids falling back to TCP";
         keep(&|route| route.medium() != Medium::Sockets, refusal)?;
     }
 

@@ -1,11 +1,15 @@
 //! What UCX reveals about itself, and the promises that follow.
 
 use transport_core::{
-    Result, Scalar,
+    Ops, Result, Scalar,
     backend::{AtomicCost, Capabilities, Scope, Site},
 };
 
-use crate::{atomic, library::Library, messages::MAX_MESSAGE};
+use crate::{
+    atomic,
+    library::{Library, version},
+    messages::MAX_MESSAGE,
+};
 
 /// UCX's transports that stay within a node. Those of them that have atomics use the CPU's.
 const WITHIN_NODE: [&str; 6] = ["self", "sysv", "posix", "xpmem", "cma", "knem"];
@@ -28,43 +32,43 @@ impl Atomics {
 
 #[derive(Debug)]
 pub(crate) struct Traits {
-    version: String,
+    pub(crate) version: String,
     /// Transports with their devices.
     resources: Vec<(String, String)>,
     any_thread: bool,
     pub(crate) atomics: Atomics,
+    /// The atomics that work on every rank.
+    pub(crate) ops: Ops,
     /// Whether peers on a node can map each other's allocated memory.
     pub(crate) mapped: bool,
 }
 
 impl Traits {
     pub(crate) fn of(library: &Library) -> Result<Self> {
-        Ok(Self::parse(library.version(), &library.report()?, library.any_thread()?))
+        Ok(Self::parse(version(library.ucp), &library.report()?, library.any_thread()?))
     }
 
     fn parse(version: String, report: &str, any_thread: bool) -> Self {
-        let lines = || report.lines().map(|line| line.trim_start_matches(['#', ' ']));
-        let resources = lines()
-            .filter(|line| line.starts_with("resource "))
-            .filter_map(|line| line.split_whitespace().last()?.split_once('/'))
+        let resources = resources(report)
             .map(|(transport, device)| (transport.to_owned(), device.to_owned()))
             .collect();
         // A list such as "0:self/memory, 2:rc_mlx5/mlx5_0:1". With none, UCX emulates them.
         let on_cpu = |entry: &str| entry.split([':', '/']).nth(1).is_some_and(within_node);
-        let atomics = match lines().find_map(|line| line.strip_prefix("atomics:")) {
+        let atomics = match lines(report).find_map(|line| line.strip_prefix("atomics:")) {
             Some(list) if list.split_whitespace().all(on_cpu) => Atomics::Cpu,
             Some(_) => Atomics::Adapter,
             None => Atomics::Unknown,
         };
-        Self { version, resources, any_thread, atomics, mapped: false }
+        Self { version, resources, any_thread, atomics, ops: Ops::all(), mapped: false }
     }
 
-    pub(crate) fn has_network(&self) -> bool {
-        self.resources.iter().any(|(transport, _)| !within_node(transport))
+    /// The transports that reach other nodes.
+    pub(crate) fn networks(&self) -> impl Iterator<Item = &str> {
+        self.resources.iter().map(|(transport, _)| &**transport).filter(|name| !within_node(name))
     }
 
     pub(crate) fn capabilities(&self, scope: Scope) -> Capabilities {
-        let all = scope.same_node || !self.has_network();
+        let all = scope.same_node || self.networks().next().is_none();
         let usable = || self.resources.iter().filter(|(name, _)| all || !within_node(name));
         let mut caps = Capabilities::new("ucx");
         caps.library = format!("UCX {}", self.version);
@@ -84,10 +88,22 @@ impl Traits {
             Atomics::Unknown => AtomicCost::new(Site::Unknown, false),
         };
         for &scalar in Scalar::ALL {
-            caps.set_atomics(scalar, atomic::supported(scalar), cost);
+            let native = atomic::supported(scalar) & self.ops;
+            let ops = if cost.site == Site::Cpu { scalar.ops() } else { native };
+            caps.set_atomics(scalar, ops, cost);
         }
         caps
     }
+}
+
+fn lines(report: &str) -> impl Iterator<Item = &str> {
+    report.lines().map(|line| line.trim_start_matches(['#', ' ']))
+}
+
+/// The transports that a context's report lists, each with its device.
+pub(crate) fn resources(report: &str) -> impl Iterator<Item = (&str, &str)> {
+    let listed = lines(report).filter(|line| line.starts_with("resource "));
+    listed.filter_map(|line| line.split_whitespace().last()?.split_once('/'))
 }
 
 fn within_node(transport: &str) -> bool {
@@ -139,6 +155,13 @@ mod tests {
                 assert!(!traits.capabilities(scope).passive_progress);
             }
         }
+    }
+
+    #[test]
+    fn an_atomic_that_failed_its_trial_is_left_to_the_owner() {
+        let traits = Traits { ops: Ops::all() - Ops::ADD, ..traits("#   atomics: \n") };
+        assert_eq!(add(&traits, Scope::default()).site, Site::Owner);
+        assert_eq!(add(&traits, Scope::new(true, false)).site, Site::Cpu);
     }
 
     #[test]

@@ -7,6 +7,7 @@
 //!   buffer, which frees the caller of a small operation at once and makes giving up safe.
 //! - Requests are polled. Only arriving messages and failures come through callbacks, which just
 //!   take notes, so no foreign frame ever runs the safe layer's code.
+//! - Builds of UCX exist whose atomics give wrong answers, so each is tried at start-up.
 //! - A peer on another node is given only our network addresses. UCX therefore agrees with the
 //!   job about what a node is, also under `TRANSPORT_NODES` and across network namespaces.
 
@@ -16,35 +17,29 @@ mod card;
 mod library;
 mod memory;
 mod messages;
+mod options;
 mod peers;
 mod pool;
+mod probe;
 mod status;
 mod window;
 mod worker;
 
 use std::sync::{Arc, Mutex};
 
+pub use options::{SETTINGS, check_settings};
 use transport_core::{
-    Error, Result, Settings,
+    Error, Ops, Result,
     backend::{
-        Bootstrap, Capabilities, Exposure, Scope, Startup, Storage, Transport, Window, lock,
+        Bootstrap, Capabilities, Exposure, Members, Scope, Startup, Storage, Transport, Window,
+        lock,
     },
 };
 
 use crate::{
     capabilities::Traits, card::Card, library::Library, memory::Memory, messages::Arrivals,
-    window::UcxWindow, worker::Shared,
+    options::Options, window::UcxWindow, worker::Shared,
 };
-
-const WATCH_PEERS: &str = "TRANSPORT_UCX_WATCH_PEERS";
-
-/// The `TRANSPORT_*` variables that this backend reads. UCX reads its own `UCX_*` variables.
-pub const SETTINGS: &[&str] = &[WATCH_PEERS];
-
-/// Checks this backend's settings without loading UCX.
-pub fn check_settings(settings: &Settings) -> Result<()> {
-    settings.flag(WATCH_PEERS).map(drop)
-}
 
 /// Starts UCX. Collective: it fails on all ranks or on none.
 pub fn start(startup: &Startup) -> Result<Box<dyn Transport>> {
@@ -61,10 +56,23 @@ pub fn start(startup: &Startup) -> Result<Box<dyn Transport>> {
     let mut others = (startup.rank + 1..startup.size()).chain(0..startup.rank);
     let neighbour = others.find(|&peer| startup.is_local(peer)).unwrap_or(startup.rank);
     let mapped = shared.enter()?.can_map(neighbour, &cards[neighbour].sample_key);
-    let mapped = startup.exchange(mapped.map(|mapped| vec![mapped.into()]))?;
+    let findings = startup.exchange(mapped.and_then(|mapped| {
+        let ops = match watch && !options::can_watch_atomics(&traits.version) {
+            true => Ops::empty(),
+            false => probe::working_atomics(&shared, startup)?,
+        };
+        Ok([&[mapped.into()], &ops.bits().to_le_bytes()[..]].concat())
+    }))?;
     sample.release(&shared.enter()?.library)?;
 
-    traits.mapped = mapped.iter().all(|mapped| mapped == &[1]);
+    traits.mapped = true;
+    for (rank, finding) in findings.iter().enumerate() {
+        let Ok([mapped, ops @ ..]) = <[u8; 5]>::try_from(&finding[..]) else {
+            return Err(Error::Protocol(format!("rank {rank} sent a malformed report on UCX")));
+        };
+        traits.mapped &= mapped == 1;
+        traits.ops &= Ops::from_bits_truncate(u32::from_le_bytes(ops));
+    }
     traits.atomics = cards.iter().map(|card| card.atomics).max().unwrap_or(traits.atomics);
     tracing::debug!(?traits, watch, "started UCX");
     let (bootstrap, delivering) = (startup.bootstrap.clone(), Mutex::default());
@@ -73,16 +81,23 @@ pub fn start(startup: &Startup) -> Result<Box<dyn Transport>> {
 
 /// The part of the start that involves no other rank.
 fn open(startup: &Startup) -> Result<(Arc<Shared>, Memory, Traits, Card)> {
-    let watch_peers = startup.settings.flag(WATCH_PEERS)?.unwrap_or(true);
-    let library = Library::open(startup, watch_peers)?;
+    let options = Options::read(&startup.settings)?;
+    let ucp = library::functions()?;
+    let watch_peers = options.watches_peers(&library::version(ucp));
+    let library = Library::open(ucp, startup, watch_peers)?;
     let traits = Traits::of(&library)?;
+    if let Err(error) = options.admit(&traits, startup) {
+        // SAFETY: the library has made no key or memory handle yet, and is dropped here.
+        unsafe { library.destroy() };
+        return Err(error);
+    }
     let sample = Memory::allocate(&library, 1)?;
     let card = Card {
         watch_peers,
         atomics: traits.atomics,
         address: library.address(false)?,
         // With no network, nodes can only be pretended, and shared memory still joins them.
-        network_address: library.address(traits.has_network())?,
+        network_address: library.address(traits.networks().next().is_some())?,
         sample_key: sample.key(&library)?,
     };
     Ok((Arc::new(Shared::new(library)?), sample, traits, card))
@@ -125,24 +140,19 @@ unsafe impl Transport for Ucx {
     }
 
     unsafe fn expose(&self, exposure: &Exposure<'_>) -> Result<Option<Box<dyn Window>>> {
-        let worker = self.shared.enter()?;
-        let memory = match exposure.storage {
-            Storage::Allocate => Memory::allocate(&worker.library, exposure.bytes),
-            // SAFETY: the caller keeps the memory valid until the window is closed.
-            Storage::Attach(base) => unsafe {
-                Memory::attach(&worker.library, base, exposure.bytes)
-            },
+        let Exposure { members: Members { ranks, me, .. }, bytes, storage, .. } = *exposure;
+        let (memory, mapped) = match storage {
+            Storage::Allocate => {
+                (Memory::allocate(&self.shared.enter()?.library, bytes)?, self.traits.mapped)
+            }
+            Storage::Attach(base) => {
+                // SAFETY: the caller keeps the memory valid until the window is closed.
+                (unsafe { Memory::attach(&self.shared.enter()?.library, base, bytes) }?, false)
+            }
             _ => return Ok(None),
-        }?;
-        let key = match memory.key(&worker.library) {
-            Ok(key) => key,
-            Err(error) => return memory.release(&worker.library).and(Err(error)),
         };
-        drop(worker);
-        memory.zero_if_allocated();
-        let mapped = self.traits.mapped && memory.is_allocated();
-        let shared = self.shared.clone();
-        Ok(Some(Box::new(UcxWindow::new(shared, exposure.members, memory, key, mapped))))
+        let window = UcxWindow::open(&self.shared, memory, ranks, me, mapped, self.traits.ops)?;
+        Ok(Some(Box::new(window)))
     }
 
     fn finalize(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use std::{
 use transport_core::{Error, Result, backend::Startup};
 use ucx_sys::*;
 
-use crate::status::check;
+use crate::{capabilities::resources, status::check};
 
 /// The handles of one rank. Not `Sync`, so UCX's calls are serialised as it was promised.
 ///
@@ -21,9 +21,17 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    pub(crate) fn open(startup: &Startup, watch_peers: bool) -> Result<Self> {
-        let ucp = load().map_err(|e| Error::Unavailable(format!("UCX cannot be loaded: {e}")))?;
-        let context = open_context(ucp, startup, watch_peers)?;
+    pub(crate) fn open(ucp: &'static Ucp, startup: &Startup, watch_peers: bool) -> Result<Self> {
+        let mut context = open_context(ucp, startup, watch_peers, watch_peers)?;
+        // SAFETY: the context is live.
+        let report = capture(|stream| unsafe { ucp.ucp_context_print_info(context, stream) })?;
+        let maps = resources(&report).any(|(name, _)| matches!(name, "posix" | "sysv" | "xpmem"));
+        if watch_peers && !maps {
+            // A worker warns, on standard output, of a setting for transports that it lacks.
+            // SAFETY: nothing refers to the context yet.
+            unsafe { ucp.ucp_cleanup(context) };
+            context = open_context(ucp, startup, watch_peers, false)?;
+        }
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
             thread_mode: UCS_THREAD_MODE_SERIALIZED,
@@ -36,11 +44,6 @@ impl Library {
                 .inspect_err(|_| ucp.ucp_cleanup(context))?;
         }
         Ok(Self { ucp, context, worker })
-    }
-
-    pub(crate) fn version(&self) -> String {
-        // SAFETY: UCX returns a static string.
-        unsafe { CStr::from_ptr(self.ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
     }
 
     /// Whether UCX granted calls from any thread, one at a time.
@@ -71,23 +74,11 @@ impl Library {
 
     /// UCX's own description of the context and the worker. No query gives the same facts.
     pub(crate) fn report(&self) -> Result<String> {
-        let (mut text, mut len) = (null_mut(), 0);
-        let failed = |call| Error::library(call, std::io::Error::last_os_error());
-        // SAFETY: the handles are live. Closing the stream leaves `len` bytes at `text`, to free.
-        unsafe {
-            let stream = libc::open_memstream(&raw mut text, &raw mut len);
-            if stream.is_null() {
-                return Err(failed("open_memstream"));
-            }
+        // SAFETY: the handles are live.
+        capture(|stream| unsafe {
             self.ucp.ucp_context_print_info(self.context, stream);
             self.ucp.ucp_worker_print_info(self.worker, stream);
-            if libc::fclose(stream) != 0 {
-                return Err(failed("fclose"));
-            }
-            let report = String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into();
-            libc::free(text.cast());
-            Ok(report)
-        }
+        })
     }
 
     /// Drives UCX once, and says whether anything happened.
@@ -130,11 +121,45 @@ impl Library {
     }
 }
 
-fn open_context(ucp: &Ucp, startup: &Startup, watch_peers: bool) -> Result<ucp_context_h> {
+pub(crate) fn functions() -> Result<&'static Ucp> {
+    load().map_err(|error| Error::Unavailable(format!("UCX cannot be loaded: {error}")))
+}
+
+pub(crate) fn version(ucp: &Ucp) -> String {
+    // SAFETY: UCX returns a static string.
+    unsafe { CStr::from_ptr(ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
+}
+
+/// What `print` writes to the stream that it is given.
+fn capture(print: impl FnOnce(*mut libc::FILE)) -> Result<String> {
+    let (mut text, mut len) = (null_mut(), 0);
+    let failed = |call| Error::library(call, std::io::Error::last_os_error());
+    // SAFETY: closing the stream leaves `len` bytes at `text`, to free.
+    unsafe {
+        let stream = libc::open_memstream(&raw mut text, &raw mut len);
+        if stream.is_null() {
+            return Err(failed("open_memstream"));
+        }
+        print(stream);
+        if libc::fclose(stream) != 0 {
+            return Err(failed("fclose"));
+        }
+        let printed = String::from_utf8_lossy(slice::from_raw_parts(text.cast(), len)).into();
+        libc::free(text.cast());
+        Ok(printed)
+    }
+}
+
+fn open_context(
+    ucp: &Ucp,
+    startup: &Startup,
+    watch_peers: bool,
+    watch_memory: bool,
+) -> Result<ucp_context_h> {
     let defaults = [
         (startup.loopback, c"NET_DEVICES", c"lo"),
         // Without this, asking to hear of failures would rule out shared memory.
-        (watch_peers, c"MM_ERROR_HANDLING", c"y"),
+        (watch_memory, c"MM_ERROR_HANDLING", c"y"),
         (watch_peers, c"KEEPALIVE_INTERVAL", c"1s"),
     ];
     let user_set = |name: &CStr| std::env::var_os(format!("UCX_{}", name.to_string_lossy()));

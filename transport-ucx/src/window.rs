@@ -7,8 +7,8 @@ use std::{
 };
 
 use transport_core::{
-    Error, Result,
-    backend::{Atomic, Members, Place, Posted, Reach, Ticket, Window, warn},
+    Error, Ops, Result, Scalar,
+    backend::{Atomic, Place, Posted, Reach, Ticket, Window, warn},
 };
 use ucx_sys::*;
 
@@ -27,6 +27,8 @@ pub(crate) struct UcxWindow {
     me: usize,
     /// Whether to map the members on this node.
     mapped: bool,
+    /// The atomics that work.
+    ops: Ops,
     /// Borrowed only with the worker locked.
     state: RefCell<State>,
 }
@@ -54,16 +56,25 @@ struct Route {
 }
 
 impl UcxWindow {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        members: Members<'_>,
+    /// Opens `memory` to the world's `ranks`, of which this one is at position `me`.
+    pub(crate) fn open(
+        shared: &Arc<Shared>,
         memory: Memory,
-        key: Vec<u8>,
+        ranks: &[usize],
+        me: usize,
         mapped: bool,
-    ) -> Self {
-        let (base, keys) = (memory.base, members.ranks.iter().map(|_| None).collect());
+        ops: Ops,
+    ) -> Result<Self> {
+        let worker = shared.lock();
+        let key = match memory.key(&worker.library) {
+            Ok(key) => key,
+            Err(error) => return memory.release(&worker.library).and(Err(error)),
+        };
+        drop(worker);
+        memory.zero_if_allocated();
+        let (base, keys) = (memory.base, ranks.iter().map(|_| None).collect());
         let state = RefCell::new(State { memory: Some(memory), keys, closed: false });
-        Self { shared, base, key, ranks: members.ranks.into(), me: members.me, mapped, state }
+        Ok(Self { shared: shared.clone(), base, key, ranks: ranks.into(), me, mapped, ops, state })
     }
 
     /// The state. Only the holder of the lock can show a worker.
@@ -140,31 +151,25 @@ unsafe impl Window for UcxWindow {
         Ok(Reach::new(mapped, true))
     }
 
+    // The capabilities of mapped memory list every operation, since the CPU has them all.
+    fn can_mix(&self, scalar: Scalar, ops: Ops) -> bool {
+        (atomic::supported(scalar) & self.ops).contains(ops)
+    }
+
     unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {
         let small = len <= BOUNCE_BYTES;
         let buffers = if small { Buffers::Free } else { Buffers::Lent };
         // SAFETY: the caller vouches for `data` and the target, and a small put fits its slot.
         unsafe {
-            self.post(
-                "ucp_put_nbx",
-                to,
-                buffers,
-                |Route { ucp, endpoint, key, address, bounce }| {
-                    let mut from = data;
-                    if small {
-                        bounce.copy_from_nonoverlapping(data, len);
-                        from = bounce;
-                    }
-                    Ok(ucp.ucp_put_nbx(
-                        endpoint,
-                        from.cast(),
-                        len,
-                        address,
-                        key,
-                        &Default::default(),
-                    ))
-                },
-            )
+            self.post("ucp_put_nbx", to, buffers, |route| {
+                let Route { ucp, endpoint, key, address, bounce } = route;
+                let mut from = data;
+                if small {
+                    bounce.copy_from_nonoverlapping(data, len);
+                    from = bounce;
+                }
+                Ok(ucp.ucp_put_nbx(endpoint, from.cast(), len, address, key, &Default::default()))
+            })
         }
     }
 
@@ -173,15 +178,11 @@ unsafe impl Window for UcxWindow {
         let buffers = if small { Buffers::CopyOut { to: data, len } } else { Buffers::Lent };
         // SAFETY: as in `put`.
         unsafe {
-            self.post(
-                "ucp_get_nbx",
-                from,
-                buffers,
-                |Route { ucp, endpoint, key, address, bounce }| {
-                    let to = if small { bounce } else { data };
-                    Ok(ucp.ucp_get_nbx(endpoint, to.cast(), len, address, key, &Default::default()))
-                },
-            )
+            self.post("ucp_get_nbx", from, buffers, |route| {
+                let Route { ucp, endpoint, key, address, bounce } = route;
+                let to = if small { bounce } else { data };
+                Ok(ucp.ucp_get_nbx(endpoint, to.cast(), len, address, key, &Default::default()))
+            })
         }
     }
 
