@@ -1,6 +1,7 @@
-/* A libfabric.so.1 for tests. It passes calls on to the real one, REAL_LIBRARY, but is as demanding
- * as an adapter: it reports FI_MR_LOCAL, FI_MR_ENDPOINT and FI_CONTEXT2, and aborts if they are not
- * obeyed. It also lies about one atomic: the minimum of FI_INT16 gives the maximum. */
+/* A libfabric.so.1 for scripts/conform-fabrics. It passes calls on to the real one, REAL_LIBRARY,
+ * but is as demanding as an adapter: it reports FI_MR_LOCAL, FI_MR_ENDPOINT and FI_CONTEXT2, and
+ * aborts if they are not obeyed.
+ * It also lies about one atomic: the minimum of FI_INT16 gives the maximum. */
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -31,8 +32,8 @@ struct region {
     bool bound;
 };
 
-/* Each rank is one thread. */
-static _Thread_local int bound_regions;
+/* The backend makes one call at a time, on one endpoint. */
+static int bound_regions;
 static const char IN_USE[sizeof(struct fi_context2)] = "the provider owns all of this context until the operation ends.";
 
 static int region_bind(struct fid *fid, struct fid *ep, uint64_t flags) {
