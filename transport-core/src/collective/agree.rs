@@ -27,7 +27,7 @@ impl Verdict {
         let members = [self.least.1, self.greatest.1, refuser].map(u64::to_le_bytes).concat();
         let [least, greatest, reason] =
             [&self.least.0, &self.greatest.0, reason].map(str::as_bytes);
-        blocks::join(&[&members, least, greatest, reason, &self.bits])
+        blocks::join(&[&members[..], least, greatest, reason, &self.bits])
     }
 
     fn decode(letter: &[u8]) -> Option<Self> {
