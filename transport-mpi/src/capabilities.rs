@@ -98,6 +98,16 @@ impl Engine {
         correct_atomics(scalar) - if crashes { Ops::COMPARE_SWAP } else { Ops::empty() }
     }
 
+    /// Whether a fetching atomic on `count` cells can be seen by all once its answer is back. The
+    /// standard promises that only after a flush.
+    ///
+    /// `osc pt2pt` answers first, and applies once that send is complete. One cell's answer is sent
+    /// inline, so only a reader that goes around MPI, as those of attached memory do, can tell.
+    #[inline]
+    pub(crate) fn applies_on_answering(self, attached: bool, count: usize) -> bool {
+        self == Self::Mpich || self == Self::PointToPoint && !attached && count == 1
+    }
+
     /// The standard lets a cell see only one operator beside loads (`same_op_no_op`).
     pub(crate) fn can_mix(self, scalar: Scalar, ops: Ops) -> bool {
         let changes = ops - Ops::LOAD;

@@ -21,8 +21,8 @@ use crate::{
     window::MpiWindow,
 };
 
-/// MPICH 4.0 over UCX misplaces data in a window whose base is not a multiple of 16. So sizes are
-/// rounded up, which aligns the parts of an allocation, and attached bases are rounded down.
+/// Sizes are rounded up to this, so that the parts of an allocation are aligned and do not share
+/// a registration.
 const GRAIN: usize = 64;
 
 /// One of MPI's ways to make a window.
@@ -40,8 +40,10 @@ pub(crate) struct Opened {
     pub(crate) engine: Engine,
     /// The start of the caller's memory.
     pub(crate) base: NonNull<u8>,
-    /// How far `base` is into the window.
-    pub(crate) skew: u8,
+    /// How far `base` is into the window. MPICH 4.0 over UCX moves a window's start back to a
+    /// multiple of 16, or to that of any registration that it overlaps.
+    pub(crate) skew: usize,
+    pub(crate) attached: bool,
 }
 
 pub(crate) struct Windows {
@@ -153,8 +155,8 @@ impl Windows {
         if !turn.all(made.is_some())? {
             return Ok(None);
         }
-        let Some((mut opened, unified)) = made else { return Ok(None) };
-        if turn.all(unified)? {
+        let Some((mut opened, usable)) = made else { return Ok(None) };
+        if turn.all(usable)? {
             CONTEXTS.fetch_add(1, SeqCst);
             return Ok(Some(opened));
         }
@@ -163,8 +165,9 @@ impl Windows {
         Ok(None)
     }
 
-    /// Also says whether the CPU and MPI see one copy of the memory. With two, a rank could not
-    /// store to one part of a region while a peer puts to another.
+    /// Also says whether the window is usable. It is not if the CPU and MPI see two copies of the
+    /// memory, since a rank could not store to one part while a peer puts to another. Nor is an
+    /// allocation whose start has moved, which peers on this node reach at its old one.
     unsafe fn open(
         &self,
         mpi: &Mpi<'_>,
@@ -173,12 +176,12 @@ impl Windows {
         bytes: usize,
     ) -> Result<(Opened, bool)> {
         let (mut handle, info) = (constant!(RSMPI_WIN_NULL), constant!(RSMPI_INFO_NULL));
-        let (mut base, mut skew) = (ptr::null_mut::<u8>(), 0);
+        let (mut base, mut start, mut has_start) = (ptr::null_mut::<u8>(), ptr::null::<u8>(), 0);
         let (mut model, mut found) = (ptr::null::<c_int>(), 0);
         let (mut name, mut name_len) = ([0; ffi::MPI_MAX_OBJECT_NAME as usize + 1], 0);
         let (size, out) =
             (bytes.next_multiple_of(GRAIN) as MPI_Aint, (&raw mut base).cast::<c_void>());
-        // SAFETY: the bytes before an attached base are in its page, and no operation names them.
+        // SAFETY: the caller vouches for attached memory, and each attribute is a pointer.
         let unified = unsafe {
             match way {
                 Way::AllocateShared => {
@@ -188,22 +191,26 @@ impl Windows {
                     call!(mpi, MPI_Win_allocate(size, 1, info, *comm, out, &mut handle))?
                 }
                 Way::Create(memory) => {
-                    (base, skew) = (memory, memory.addr() % GRAIN);
-                    let (start, size) =
-                        (memory.wrapping_sub(skew).cast(), (bytes + skew) as MPI_Aint);
-                    call!(mpi, MPI_Win_create(start, size, 1, info, *comm, &mut handle))?;
+                    base = memory;
+                    let size = bytes as MPI_Aint;
+                    call!(mpi, MPI_Win_create(base.cast(), size, 1, info, *comm, &mut handle))?;
                 }
             }
             call!(mpi, MPI_Win_set_errhandler(handle, ffi::RSMPI_ERRORS_RETURN))?;
             call!(mpi, MPI_Win_get_name(handle, name.as_mut_ptr(), &mut name_len))?;
             let key = ffi::TRANSPORT_MPI_WIN_MODEL;
             call!(mpi, MPI_Win_get_attr(handle, key, (&raw mut model).cast(), &mut found))?;
+            let key = ffi::TRANSPORT_MPI_WIN_BASE;
+            call!(mpi, MPI_Win_get_attr(handle, key, (&raw mut start).cast(), &mut has_start))?;
             call!(mpi, MPI_Win_lock_all(ffi::TRANSPORT_MPI_MODE_NOCHECK, handle))?;
             found != 0 && *model == ffi::TRANSPORT_MPI_WIN_UNIFIED
         };
         let base =
             NonNull::new(base).ok_or_else(|| Error::library("MPI_Win_allocate", "no memory"))?;
-        if !matches!(way, Way::Create(_)) {
+        let attached = matches!(way, Way::Create(_));
+        let skew = base.addr().get().checked_sub(start.addr()).filter(|_| has_start != 0);
+        let usable = unified && skew.is_some_and(|skew| attached || skew == 0);
+        if !attached {
             // SAFETY: MPI allocated these bytes, and no peer uses them before the next vote.
             unsafe {
                 mpi.idle();
@@ -212,7 +219,7 @@ impl Windows {
             }
         }
         let engine = Engine::of_window(&ffi::text(&name), &self.version);
-        Ok((Opened { handle, engine, base, skew: skew as u8 }, unified))
+        Ok((Opened { handle, engine, base, skew: skew.unwrap_or(0), attached }, usable))
     }
 }
 

@@ -13,6 +13,7 @@ unsafe extern "C" {
     pub(crate) safe static TRANSPORT_MPI_NO_OP: MPI_Op;
     pub(crate) safe static TRANSPORT_MPI_MODE_NOCHECK: c_int;
     pub(crate) safe static TRANSPORT_MPI_TAG_UB: c_int;
+    pub(crate) safe static TRANSPORT_MPI_WIN_BASE: c_int;
     pub(crate) safe static TRANSPORT_MPI_WIN_MODEL: c_int;
     pub(crate) safe static TRANSPORT_MPI_WIN_UNIFIED: c_int;
 }

@@ -13,7 +13,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            AtomicBool,
+            AtomicBool, AtomicUsize,
             Ordering::{Relaxed, Release},
         },
     },
@@ -44,6 +44,7 @@ pub(crate) struct MpiWindow {
     teams: Arc<Teams>,
     team: Team,
     engine: Engine,
+    attached: bool,
     /// Ranks outnumber cores, and the library's waits spin.
     crowded: bool,
     base: NonNull<u8>,
@@ -58,9 +59,22 @@ unsafe impl Sync for MpiWindow {}
 
 #[derive(Default)]
 struct Target {
-    skew: u8,
+    skew: usize,
     /// Whether a flush has work to do. Written under the library's lock.
     dirty: AtomicBool,
+    /// The tickets below this were issued before its latest flush. Used under the lock.
+    flushed: AtomicUsize,
+}
+
+/// What an operation still has to do at its target once its request is complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    /// Nothing.
+    Settled,
+    /// A write, which the caller flushes.
+    Unflushed,
+    /// A write that must be visible before the operation counts as done.
+    FlushFirst,
 }
 
 struct Epoch {
@@ -79,12 +93,12 @@ impl Epoch {
 
 impl MpiWindow {
     pub(crate) fn new(teams: Arc<Teams>, team: Team, opened: Opened, crowded: bool) -> Self {
-        let Opened { handle, engine, base, skew } = opened;
+        let Opened { handle, engine, base, skew, attached } = opened;
         let mut targets: Box<[_]> = team.ranks.iter().map(|_| Target::default()).collect();
         targets[team.me].skew = skew;
         let requests = Requests::default();
         let epoch = Epoch { handle, requests, stage: None, staged: LINE, dirty_targets: 0 };
-        Self { teams, team, engine, crowded, base, targets, epoch: Guarded::new(epoch) }
+        Self { teams, team, engine, attached, crowded, base, targets, epoch: Guarded::new(epoch) }
     }
 
     pub(crate) fn engine(&self) -> Engine {
@@ -93,7 +107,7 @@ impl MpiWindow {
 
     #[inline]
     fn locate(&self, place: Place) -> (c_int, MPI_Aint) {
-        let offset = place.offset + usize::from(self.targets[place.member].skew);
+        let offset = place.offset + self.targets[place.member].skew;
         (place.member as c_int, offset as MPI_Aint)
     }
 
@@ -142,20 +156,20 @@ impl MpiWindow {
     fn post_request(
         &self,
         member: usize,
-        writes: bool,
+        effect: Effect,
         post: impl FnOnce(&Mpi<'_>, MPI_Win, &mut MPI_Request) -> Result<()>,
     ) -> Result<Posted> {
         self.epoch.with(self.teams.library(), |mpi, epoch| {
             if !self.has_room(mpi, epoch)? {
                 return Ok(Posted::TryAgain);
             }
-            if writes {
+            if effect != Effect::Settled {
                 self.soil(epoch, member);
             }
             let mut request = constant!(RSMPI_REQUEST_NULL);
             mpi.awaiting(self.team.ranks[member]);
             post(mpi, epoch.handle, &mut request)?;
-            Ok(epoch.requests.push(request, None))
+            Ok(epoch.requests.push(request, (effect == Effect::FlushFirst).then_some(member)))
         })
     }
 
@@ -168,7 +182,9 @@ impl MpiWindow {
         if !entry.test(mpi)? {
             return Ok(false);
         }
-        if let Some(member) = entry.then_flush.take() {
+        if let Some(member) = entry.then_flush.take()
+            && self.targets[member].flushed.load(Relaxed) <= ticket.0
+        {
             self.flush_dirty(mpi, epoch, member)?;
         }
         Ok(true)
@@ -187,6 +203,7 @@ impl MpiWindow {
             // SAFETY: the window is in its epoch.
             unsafe { call!(mpi, MPI_Win_flush(member as c_int, epoch.handle)) }?;
             dirty.store(false, Release);
+            self.targets[member].flushed.store(epoch.requests.issued(), Relaxed);
             epoch.dirty_targets -= 1;
             if epoch.dirty_targets == 0 {
                 epoch.staged = LINE;

@@ -11,7 +11,7 @@ use transport_core::{
     backend::{Atomic, Place, Posted, Reach, Ticket, Window},
 };
 
-use super::{MAX_STAGED, MpiWindow};
+use super::{Effect, MAX_STAGED, MpiWindow};
 use crate::{
     atomic::{datatype, operator},
     capabilities::Engine,
@@ -28,11 +28,11 @@ unsafe impl Window for MpiWindow {
     }
 
     fn key(&self) -> Vec<u8> {
-        vec![self.targets[self.team.me].skew]
+        self.targets[self.team.me].skew.to_le_bytes().into()
     }
 
     unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach> {
-        let &[skew] = key else {
+        let Ok(skew) = key.try_into().map(usize::from_le_bytes) else {
             return Err(Error::Protocol(format!("member {member} sent a malformed window key")));
         };
         self.targets[member].skew = skew;
@@ -52,7 +52,7 @@ unsafe impl Window for MpiWindow {
                     call!(mpi, MPI_Put(data, n, byte, rank, at, n, byte, window))
                 });
             }
-            self.post_request(to.member, true, |mpi, window, request| {
+            self.post_request(to.member, Effect::Unflushed, |mpi, window, request| {
                 call!(mpi, MPI_Rput(data.cast(), n, byte, rank, at, n, byte, window, request))
             })
         }
@@ -67,7 +67,7 @@ unsafe impl Window for MpiWindow {
                     call!(mpi, MPI_Get(data.cast(), n, byte, rank, at, n, byte, window))
                 });
             }
-            self.post_request(from.member, false, |mpi, window, request| {
+            self.post_request(from.member, Effect::Settled, |mpi, window, request| {
                 call!(mpi, MPI_Rget(data.cast(), n, byte, rank, at, n, byte, window, request))
             })
         }
@@ -107,7 +107,10 @@ unsafe impl Window for MpiWindow {
                     ),
                 })
             } else {
-                self.post_request(member, !loads, |mpi, window, request| {
+                let settled =
+                    loads || self.engine.applies_on_answering(self.attached, atomic.count);
+                let effect = if settled { Effect::Settled } else { Effect::FlushFirst };
+                self.post_request(member, effect, |mpi, window, request| {
                     call!(
                         mpi,
                         MPI_Rget_accumulate(

@@ -29,6 +29,10 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
+    pub(crate) fn issued(&self) -> usize {
+        self.issued
+    }
+
     /// The ticket whose place the next one takes.
     pub(crate) fn oldest(&self) -> Option<Ticket> {
         self.issued.checked_sub(CAPACITY).map(Ticket)
