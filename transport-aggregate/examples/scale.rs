@@ -16,8 +16,8 @@ fn main() -> Result<()> {
     let network = Builder::new().backend("sim:infiniband").set("TRANSPORT_SIM_RANKS", ranks);
     let network = network.set("TRANSPORT_CHECK", 0);
     network.run(|world| {
-        exchange(world, 32 << 20, 2000)?;
-        exchange(world, 1 << 20, 8000)
+        exchange(world, 32 << 20, 16_000)?;
+        exchange(world, 1 << 20, 600)
     })?;
 
     let slow = network.set("TRANSPORT_SIM_COSTS", format!("latency={LATENCY_NS}"));
@@ -27,9 +27,11 @@ fn main() -> Result<()> {
     require(rounds <= limit && (rounds > 0 || ranks == 1), "the rounds are not logarithmic")
 }
 
-/// Sends every other item to rank 0, and the rest to all ranks in turn.
+/// Sends every other item to rank 0, which at 1,024 ranks is more than its budget, and the rest to
+/// 64 ranks in turn.
 fn exchange(world: &World, budget: usize, items: usize) -> Result<()> {
-    let target = |source: usize, item: usize| (item % 2) * (source + item / 2) % world.size();
+    let target =
+        |source: usize, item: usize| (item % 2) * (source + item % 128 * 17) % world.size();
     let mut exchange = Exchange::<u64>::with_options(world, Options::new().memory(budget))?;
     // The least item that each source may send next.
     let (mut next, mut received) = (vec![0; world.size()], 0);

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How many records before its turn a cell is prefetched.
-const AHEAD: usize = 32;
+const AHEAD: usize = 192;
 
 /// The length of each rank's part, or one length if they are all alike.
 pub(crate) struct Bounds(Vec<usize>);
@@ -65,14 +65,13 @@ impl<'a, V: Element> Writer<'a, V> {
     ) -> Option<&mut Lane<Terms<V>>> {
         let lane = self.lanes.lanes.get_mut(rank)?;
         let (terms, narrow) = (&lane.terms, (index as u32).to_ne_bytes());
-        let joined =
-            if index < terms.uniform_below && bytes_of(&operand) == bytes_of(&terms.operand) {
-                lane.buffer.try_push(&narrow, &[])
-            } else {
-                size_of::<V>() > 0
-                    && index < terms.pairs_below
-                    && lane.buffer.try_push(&narrow, bytes_of(&operand))
-            };
+        let joined = if index < terms.uniform_below {
+            same_bits(operand, terms.operand) && lane.buffer.try_push(&narrow, &[])
+        } else {
+            size_of::<V>() > 0
+                && index < terms.pairs_below
+                && lane.buffer.try_push(&narrow, bytes_of(&operand))
+        };
         joined.then_some(lane)
     }
 
@@ -113,6 +112,21 @@ impl<'a, V: Element> Writer<'a, V> {
             return Ok(self.join(rank, index, operand));
         }
         Ok(Some(&mut self.lanes.lanes[digit]))
+    }
+}
+
+/// Compares a small value as a word, which unlike a slice stays in a register.
+#[inline(always)]
+fn same_bits<V: Element>(left: V, right: V) -> bool {
+    let word = |value: V| {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<V>()].copy_from_slice(bytes_of(&value));
+        u64::from_ne_bytes(bytes)
+    };
+    if size_of::<V>() <= 8 {
+        word(left) == word(right)
+    } else {
+        bytes_of(&left) == bytes_of(&right)
     }
 }
 
@@ -189,6 +203,7 @@ fn walk<C: ?Sized>(
     mut visit: impl FnMut(&mut C, &[u8]) -> Option<()>,
 ) -> Option<()> {
     let lead = bytes.len().min(AHEAD * stride);
+    bytes[..lead].chunks_exact(stride).for_each(|record| prefetch(cells, record));
     let (early, late) = bytes.split_at(bytes.len() - lead);
     for (record, next) in early.chunks_exact(stride).zip(bytes[lead..].chunks_exact(stride)) {
         prefetch(cells, next);

@@ -155,18 +155,19 @@ pub unsafe fn execute_atomic(cells: *mut u8, request: &Atomic) {
     unsafe { run(cells, request) }
 }
 
-/// Starts fetching the cache line at `address`, which need not be valid.
+/// Starts fetching the cache line at `address`, which need not be valid. It goes to the second
+/// level, which can have several times as many misses outstanding as the first.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults and changes no state.
     unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pstl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
 }
