@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use transport::{
-    Add, Atomics, Max, Number, Ops, Result, World,
+    Add, Atomics, Number, Ops, Result, World,
     aggregate::{Aggregate, Choice, Layout, Options, Pusher},
     backend::Work,
     extend::charge,
 };
 
 use super::whole::Edge;
+use crate::arrays::timed;
 
-/// How long the slowest rank took, and how the updates travelled.
+/// How long a step took, and how the updates travelled.
 #[derive(Clone)]
 pub(super) struct Timing {
     pub(super) time: Duration,
@@ -19,13 +20,9 @@ pub(super) struct Timing {
 }
 
 impl Timing {
-    /// Times `work` from a barrier. Collective.
+    /// Collective.
     pub(super) fn of(world: &World, work: impl FnOnce() -> Result<Choice>) -> Result<Self> {
-        world.barrier()?;
-        let start = world.now();
-        let choice = work()?;
-        let time = world.allreduce_one((world.now() - start).as_nanos() as u64, Max)?;
-        Ok(Self { time: Duration::from_nanos(time), choice })
+        timed(world, work).map(|(choice, time)| Self { time, choice })
     }
 
     pub(super) fn nanoseconds(&self) -> f64 {

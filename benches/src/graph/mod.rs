@@ -18,14 +18,14 @@ mod whole;
 
 use transport::{Result, Sum, World};
 
-use self::{job::Job, read::Weights};
+use self::{build::Timing, job::Job, read::Weights};
 use crate::{Options, Report};
 
 pub(crate) fn graph_build(world: &World, options: &Options, report: Report<'_>) -> Result<()> {
+    let options = &Options { source: None, ..options.clone() };
     let job = Job::new(world, options, Weights::Any, |graph, _| reference::degrees(graph))?;
     let (count, reserve, assign) = (&job.built.count, &job.built.reserve, &job.built.assign);
-    let mut whole = count.clone();
-    whole.time += reserve.time + assign.time;
+    let whole = Timing { time: count.time + reserve.time + assign.time, ..count.clone() };
     let degrees: Vec<_> = job.rows().degrees().map(|degree| degree as f64).collect();
     let (row, summary) = job.conclude(&degrees, job.size(), &whole)?;
     let row = row.with("t_count", count.nanoseconds()).with("t_reserve", reserve.nanoseconds());
@@ -43,6 +43,7 @@ pub(crate) fn bfs(world: &World, options: &Options, report: Report<'_>) -> Resul
 }
 
 pub(crate) fn kcore(world: &World, options: &Options, report: Report<'_>) -> Result<()> {
+    let options = &Options { source: None, ..options.clone() };
     let job = Job::new(world, options, Weights::Any, |graph, _| reference::cores(graph))?;
     let (cores, timing) = kcore::cores(world, job.rows(), job.aggregation)?;
     let (row, summary) = job.conclude(&cores, job.size(), &timing)?;

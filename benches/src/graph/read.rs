@@ -13,6 +13,9 @@ use super::whole::{Edge, Graph, Names, Room};
 
 const LONGEST_LINE: usize = 1 << 20;
 
+/// What can separate fields, besides white space.
+const DELIMITERS: [char; 2] = [',', ';'];
+
 /// With no edge longer, the sum of all distances cannot overflow.
 const LONGEST_LENGTH: f64 = 1e280;
 
@@ -175,7 +178,7 @@ impl Reader {
 }
 
 fn banner(words: &str) -> Result<Matrix, String> {
-    let words: Vec<_> = words.split(',').flat_map(str::split_whitespace).collect();
+    let words: Vec<_> = words.split(DELIMITERS).flat_map(str::split_whitespace).collect();
     let expect = |position: usize, default, valid: &[&str]| {
         let word = words.get(position).copied().unwrap_or(default);
         let complaint = || format!("expected {}, not {}", valid.join(" or "), quoted(word));
@@ -203,12 +206,23 @@ fn read_size(fields: &[&str], line: usize, room: Room) -> Result<Size, String> {
 
 /// The fields before any comment. Empty ones at the end are a spreadsheet's padding.
 fn fields(line: &str) -> Result<Vec<&str>, String> {
-    let data = line.split(['#', '%']).next().unwrap_or_default();
-    let data = data.trim_end_matches(|c: char| c == ',' || c.is_whitespace());
-    if !data.is_empty() && data.split(',').any(|field| field.trim().is_empty()) {
+    // A mark must stand alone, or the weights `50%` and `#N/A` would be misread.
+    let starts_comment = |&at: &usize| {
+        let after = line[at + 1..].chars().next();
+        at == 0
+            || line[..at].ends_with(char::is_whitespace) && after.is_none_or(char::is_whitespace)
+    };
+    let comment = line.match_indices(['#', '%']).map(|(at, _)| at).find(starts_comment);
+    let data = &line[..comment.unwrap_or(line.len())];
+    let data = data.trim_end_matches(|c: char| DELIMITERS.contains(&c) || c.is_whitespace());
+    if !data.is_empty() && data.split(DELIMITERS).any(|field| field.trim().is_empty()) {
         return Err(format!("a field is empty in {}", quoted(line)));
     }
-    Ok(data.split(',').flat_map(str::split_whitespace).collect())
+    Ok(data.split(DELIMITERS).flat_map(str::split_whitespace).map(unquoted).collect())
+}
+
+fn unquoted(field: &str) -> &str {
+    field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field)
 }
 
 fn whole(text: &str, what: &str) -> Result<u64, String> {

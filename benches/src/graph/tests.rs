@@ -53,6 +53,8 @@ fn every_spelling_reads_the_same() {
             plain.replace(' ', "\t"),
             plain.replace(' ', ",").replace('\n', ",,\n,,\n"),
             plain.replace(' ', " , "),
+            plain.replace(' ', ";"),
+            plain.replace("3 2\n", "\"3\",\"2\"\n"),
             plain.trim_end().to_uppercase(),
             format!("\u{feff}{plain}"),
         ];
@@ -76,6 +78,8 @@ fn bad_input_is_refused_with_its_line() {
         ("1,,2\n".into(), "g:1: a field is empty"),
         ("\n1 -2\n".into(), "g:2: a vertex must be a whole number"),
         ("1 18446744073709551616\n".into(), "g:1: a vertex must be a whole number"),
+        ("1\t2\t#N/A\n".into(), "g:1: a weight must be a finite number"),
+        ("1 2 50%\n".into(), "g:1: a weight must be a finite number"),
         ("1 2 nan\n".into(), "g:1: a weight must be a finite number"),
         ("1 2\r\n2 3 -0.5\r\n".into(), "g:2: sssp cannot take the negative weight -0.5"),
         ("1 2 1e300\n".into(), "g:1: sssp takes weights up to"),
