@@ -1,11 +1,14 @@
 //! What the safe layer asks of the operating system.
 
 use std::{
+    os::fd::BorrowedFd,
     path::Path,
     ptr::{NonNull, null_mut},
+    time::{Duration, Instant},
 };
 
 use rustix::{
+    fs::FileType,
     io::Errno,
     mm::{self, MapFlags, ProtFlags},
 };
@@ -75,5 +78,38 @@ impl Drop for Pages {
         if let Err(error) = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) } {
             tracing::warn!(%error, "munmap failed");
         }
+    }
+}
+
+/// Waits until the reader of `output` has taken all that was written, if that is a pipe and the
+/// system tells. Says whether nothing is known to be left.
+pub(crate) fn await_reader(output: BorrowedFd<'_>, patience: Duration) -> bool {
+    let kind = rustix::fs::fstat(output).map(|stat| FileType::from_raw_mode(stat.st_mode));
+    let start = Instant::now();
+    while kind == Ok(FileType::Fifo) && rustix::io::ioctl_fionread(output).is_ok_and(|n| n > 0) {
+        if start.elapsed() >= patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{
+        io::{Read, Write},
+        os::fd::AsFd,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_awaited_until_it_has_been_read() {
+        let (mut reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(b"why").unwrap();
+        assert!(!await_reader(writer.as_fd(), Duration::from_millis(5)));
+        reader.read_exact(&mut [0; 3]).unwrap();
+        assert!(await_reader(writer.as_fd(), Duration::ZERO));
     }
 }

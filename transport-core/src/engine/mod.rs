@@ -17,6 +17,7 @@ mod thread;
 mod wait;
 
 use std::{
+    os::fd::AsFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Mutex, OnceLock, Weak,
@@ -254,6 +255,8 @@ impl Engine {
     }
 
     pub(crate) fn abort(&self, status: i32) -> ! {
+        // MPICH's launcher drops the output that it has not read yet, and with it the reason.
+        crate::sys::await_reader(std::io::stderr().as_fd(), Duration::from_millis(500));
         // The launcher first, or it would blame a rank that the library kills.
         self.startup.bootstrap.abort(status);
         self.backend.abort(status);
