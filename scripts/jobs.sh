@@ -55,7 +55,9 @@ usage() {
 
 # job COMMAND...: runs it with a time limit, and gives its status.
 job() {
-    timeout --kill-after 10 "${JOB_SECONDS:-600}" "$@" </dev/null >"$output" 2>&1
+    timeout --kill-after 10 "${JOB_SECONDS:-600}" "$@" </dev/null >"$output" 2>&1 &
+    # Unlike a foreground command, this lets Ctrl-C end the script at once.
+    wait $!
 }
 
 # judge DESCRIPTION COMMAND...: reports whether the command, a test of the last job, succeeds.
