@@ -10,8 +10,8 @@ cases! {
     "long/huge/transfer" => huge_transfer,
     "long/huge/offset" => huge_offset,
     "long/huge/allreduce" => huge_allreduce,
-    "long/flood" => |t| resources::flood(t, resources::FLOOD),
-    "long/many-regions" => |t| resources::many_regions(t, resources::REGIONS),
+    "long/full/flood" => |t| resources::flood(t, resources::FLOOD),
+    "long/full/many-regions" => |t| resources::many_regions(t, resources::REGIONS),
 }
 
 const HUGE: usize = (1 << 31) + 17;

@@ -93,7 +93,7 @@ fn long_cases_run_only_when_asked_for() {
 
 #[test]
 fn ten_thousand_regions_leak_nothing() {
-    passes(&builder("shm"), 2, "long/many-regions", &[]);
+    passes(&builder("shm"), 2, "long/full/many-regions", &[]);
 }
 
 #[test]
