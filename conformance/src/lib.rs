@@ -67,3 +67,7 @@ pub struct Summary {
     /// Cases that did not apply.
     pub skipped: usize,
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/conformance.md")]
+mod manual {}

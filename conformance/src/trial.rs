@@ -98,6 +98,11 @@ impl<'a> Trial<'a> {
         (full / network / crowd).max(least)
     }
 
+    /// Whether there are so many ranks that even the least repeat count of a collective is dear.
+    pub(crate) fn is_crowd(&self) -> bool {
+        self.size() > 16
+    }
+
     /// Whether `TRANSPORT_PROGRESS=thread` is set.
     pub(crate) fn has_progress_thread(&self) -> bool {
         self.settings().text("TRANSPORT_PROGRESS") == Some("thread")

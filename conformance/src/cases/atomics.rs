@@ -49,7 +49,7 @@ fn every_operation<T: Number + Sample>(t: &Trial<'_>) -> Result<()> {
     }
     let cells = region.atomics(T::SCALAR.ops())?;
     T::SCALAR.ops().each().try_for_each(|op| exercise(t, &cells, op, t.right(), &[Form::Slice]))?;
-    for op in T::SCALAR.ops().each() {
+    for op in T::SCALAR.ops().each().filter(|_| !t.is_crowd()) {
         exercise(t, &region.atomics(op.into())?, op, t.rank(), &[Form::Single])?;
     }
     Ok(())

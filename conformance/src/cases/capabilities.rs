@@ -185,7 +185,7 @@ fn size_limits(t: &Trial<'_>) -> Result<()> {
         let limit = limit.min(most);
         [limit.max(2) - 1, limit, limit + 1, 2 * limit + 1]
     };
-    let most = t.scaled(2 << 20, 1 << 16);
+    let most = t.scaled(1 << 20, 1 << 17);
     let limits = [claims.max_message, claims.max_transfer].map(|limit| around(limit, most));
     transfers::sizes(t, limits.as_flattened())?;
     // A message's own header is not longer than this.

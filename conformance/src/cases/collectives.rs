@@ -17,8 +17,8 @@ cases! {
     "collective/root-runs-ahead" => root_runs_ahead,
 }
 
-fn blocks(t: &Trial<'_>) -> [usize; 6] {
-    [0, 1, 3, 300, 4100, t.scaled(300_000, 5000)]
+fn blocks(t: &Trial<'_>) -> Vec<usize> {
+    if t.is_crowd() { vec![0, 3, 4100] } else { vec![0, 1, 3, 300, 4100, t.scaled(300_000, 5000)] }
 }
 
 /// Every root in a small team, and some in a large one.

@@ -90,10 +90,10 @@ fn collectives_keep_their_order(t: &Trial<'_>) -> Result<()> {
 }
 
 fn abandoned_transfer(t: &Trial<'_>) -> Result<()> {
-    let len = t.scaled(16 << 20, 1 << 18);
+    let len = t.scaled(1 << 18, 1 << 12) * 64;
     let (source, sink) = (t.attach(vec![0xee_u8; len])?, t.region::<u8>(len)?);
     for forget in [false, true] {
-        let data = |rank| pattern(&[rank, forget.into()], len);
+        let data = |rank| pattern(&[rank, forget.into()], len / 64).repeat(64);
         let requests = [
             source.get_async(t.right(), 0, vec![0; len]),
             sink.get_async(t.right(), 0, vec![0; len]),

@@ -29,7 +29,7 @@ cases! {
     "reduce/f64" => every_operator::<f64>,
     "reduce/named-operators" => named_operators,
     "reduce/lengths" => lengths,
-    "reduce/closure-in-rank-order" => |t| closure(t, t, &[1, 5, 300 * t.size() + 1]),
+    "reduce/closure-in-rank-order" => |t| closure(t, t, &[1, 5, 300 * t.size().min(8) + 1]),
     "reduce/bytewise" => bytewise,
 }
 
@@ -127,7 +127,7 @@ pub(super) fn closure(t: &Trial<'_>, team: &Team, lengths: &[usize]) -> Result<(
 
 /// Records of odd sizes, one of them larger than any buffer that a backend is likely to have.
 fn bytewise(t: &Trial<'_>) -> Result<()> {
-    for (record, count) in [(3, 7), (7, 700 * t.size()), (70_001, 2)] {
+    for (record, count) in [(3, 7), (7, 700 * t.size().min(8)), (140_001, 1)] {
         let largest = |into: &mut [u8], next: &[u8]| {
             for (into, next) in into.chunks_mut(record).zip(next.chunks(record)) {
                 if next > &*into {

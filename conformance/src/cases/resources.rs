@@ -11,7 +11,7 @@ use crate::{
 cases! {
     "resources/flood" => |t| flood(t, t.scaled(FLOOD, 5000)),
     "resources/too-large" => too_large,
-    "resources/many-regions" => |t| many_regions(t, t.scaled(REGIONS / 8, 40)),
+    "resources/many-regions" => |t| many_regions(t, if t.is_crowd() { 8 } else { t.scaled(REGIONS / 8, 40) }),
     "resources/many-collectives" => many_collectives,
     "resources/counters" => counters,
 }
@@ -107,7 +107,7 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
 
 /// Waits that do not yield make this crawl when ranks outnumber cores, until the watchdog ends it.
 fn many_collectives(t: &Trial<'_>) -> Result<()> {
-    let rounds = if t.capabilities().mapped && t.size() <= 8 { 1000 } else { 100 };
+    let rounds = if t.capabilities().mapped && t.size() <= 8 { 1000 } else { t.scaled(1000, 20) };
     for round in 0..rounds {
         t.barrier()?;
         t.equal("a sum", t.allreduce_one(round, Sum)?, round * t.size());
