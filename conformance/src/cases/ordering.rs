@@ -7,9 +7,9 @@ use crate::trial::{Trial, own};
 cases! {
     "ordering/flush-is-seen-by-a-third-rank" => flush_is_seen_by_a_third_rank,
     "ordering/flush-completes-atomics" => flush_completes_atomics,
-    "ordering/fence-then-flag" => |t| data_then_flag(t, Signal::Fence),
-    "ordering/put-signal" => |t| data_then_flag(t, Signal::PutSignal),
-    "ordering/put-signal-async" => |t| data_then_flag(t, Signal::PutSignalAsync),
+    "ordering/fence-then-flag" => |t| data_then_flag(t, Method::Fence),
+    "ordering/put-signal" => |t| data_then_flag(t, Method::PutSignal),
+    "ordering/put-signal-async" => |t| data_then_flag(t, Method::PutSignalAsync),
     "ordering/fenced-overwrite" => |t| overwrite(t, true),
     "ordering/barrier-completes" => barrier_completes,
     "ordering/wait-until" => wait_until,
@@ -72,26 +72,26 @@ fn flush_completes_atomics(t: &Trial<'_>) -> Result<()> {
     Ok(())
 }
 
-enum Signal {
+enum Method {
     Fence,
     PutSignal,
     PutSignalAsync,
 }
 
-fn data_then_flag(t: &Trial<'_>, signal: Signal) -> Result<()> {
+fn data_then_flag(t: &Trial<'_>, method: Method) -> Result<()> {
     let longest = t.scaled(1 << 17, 1 << 14);
     let (data, flags) = (t.region::<u64>(longest)?, t.atomics::<u64>(2, Ops::STORE | Ops::ADD)?);
     let (to, ready, seen) = (t.right(), 0, 1);
     for (k, len) in rounds(t, longest) {
         let words = vec![k; len];
-        match signal {
-            Signal::Fence => {
+        match method {
+            Method::Fence => {
                 data.put(to, 0, &words)?;
                 data.fence(to)?;
                 flags.store(to, ready, k)?;
             }
-            Signal::PutSignal => data.put_signal(to, 0, &words, (&flags, ready), Sum, 1)?,
-            Signal::PutSignalAsync => {
+            Method::PutSignal => data.put_signal(to, 0, &words, (&flags, ready), Sum, 1)?,
+            Method::PutSignalAsync => {
                 drop(data.put_signal_async(to, 0, words, (&flags, ready), AtomicOp::Store, k));
             }
         }

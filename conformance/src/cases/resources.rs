@@ -46,7 +46,7 @@ pub(super) fn flood(t: &Trial<'_>, count: usize) -> Result<()> {
 }
 
 fn too_large(t: &Trial<'_>) -> Result<()> {
-    for len in [usize::MAX / 16 >> (usize::BITS / 4), usize::MAX / 8, usize::MAX] {
+    for len in [(usize::MAX / 16) >> (usize::BITS / 4), usize::MAX / 8, usize::MAX] {
         let asked = t.region::<u64>(if t.rank() == t.last() { len } else { 1 });
         let (bytes, rank) = (len as u128 * 8, format!("rank {}", t.last()));
         t.refused(format_args!("a region of {bytes} bytes"), asked, &[&bytes, &rank]);

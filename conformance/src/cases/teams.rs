@@ -77,7 +77,7 @@ fn nested_down_to_one(t: &Trial<'_>) -> Result<()> {
 fn independent(t: &Trial<'_>) -> Result<()> {
     let teams = [t.split(0, 0)?, t.split(0, 0)?];
     for round in 0..t.scaled(50, 4) {
-        let order = if (t.rank() + round) % 2 == 0 { [0, 1] } else { [1, 0] };
+        let order = if (t.rank() + round).is_multiple_of(2) { [0, 1] } else { [1, 0] };
         let sums = order.map(|i| (i, teams[i].allreduce_one_async(i + 1, Sum)));
         order.into_iter().try_for_each(|i| teams[i].send(t.right(), 0, &[i]))?;
         for (i, sum) in sums {

@@ -5,7 +5,7 @@ mod mock;
 mod passing;
 mod window;
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Instant};
 
 use transport::{Builder, Result, backend::lock};
 use transport_conformance::{Outcome, SETTINGS, Summary, Verdict};
@@ -21,13 +21,11 @@ fn builder(backend: &str) -> Builder {
 fn run(builder: &Builder, ranks: usize, filter: &str) -> (Result<Vec<Summary>>, Vec<Outcome>) {
     let (_alone, outcomes) = (lock(&ALONE), Mutex::new(Vec::new()));
     let summaries = builder.try_test(ranks, |world| {
-        let mut since = std::time::Instant::now();
+        let mut since = Instant::now();
         transport_conformance::run(world, filter, &mut |outcome| {
             if world.rank() == 0 {
-                println!(
-                    "{:>9.1?} {outcome}",
-                    std::mem::replace(&mut since, std::time::Instant::now()).elapsed()
-                );
+                println!("{:>9.1?} {outcome}", since.elapsed());
+                since = Instant::now();
                 lock(&outcomes).push(outcome.clone());
             }
         })

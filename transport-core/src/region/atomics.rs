@@ -344,8 +344,8 @@ impl<T: Number> Atomics<T> {
         [operand, expected]: [T; 2],
     ) -> Result<T> {
         match self.mapped(rank, index, 1) {
-            // SAFETY: the cell is in bounds, and a domain is made only on aligned cells.
             Some(at) if self.inline.has(op) && form.allows(op) => {
+                // SAFETY: the cell is in bounds, and a domain is made only on aligned cells.
                 Ok(unsafe { cpu::atomic(at, op, operand, expected) })
             }
             _ => self.routed(rank, index, op, form, operand, expected),
