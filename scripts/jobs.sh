@@ -44,6 +44,13 @@ conda_install() {
         micromamba create --quiet --yes --prefix "$conda/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# Builds the command with all features, and prints its path.
+full_build() {
+    MPICC=mpicc.openmpi cargo build --quiet --manifest-path "$scripts/../Cargo.toml" \
+        --target-dir "$scripts/../target" -p transport-cli --all-features &&
+        realpath "$scripts/../target/debug/transport"
+}
+
 finish() {
     [ "$failures" = 0 ] || { echo "$failures checks failed" >&2; exit 1; }
 }
