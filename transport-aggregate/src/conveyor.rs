@@ -53,10 +53,6 @@ impl Handler for Hub {
         let mut state = lock(&self.node);
         let Ok(node) = &mut *state else { return Ok(()) };
         let (header, body) = Header::parse(message).ok_or_else(|| malformed("a header"))?;
-        if header.topic == Topic::Abandon {
-            *state = Err(Error::Remote { rank, reason: String::from_utf8_lossy(body).into() });
-            return Ok(());
-        }
         node.receive(rank, header, body, &mut Line(sender, &self.team))
     }
 
@@ -109,7 +105,20 @@ impl Conveyor {
 
     /// Looks at the node, or makes a change that sets nothing in motion.
     pub(crate) fn with<R>(&self, access: impl FnOnce(&mut Node) -> R) -> Result<R> {
-        lock(&self.hub.node).as_mut().map(access).map_err(|failure| failure.clone())
+        let mut state = lock(&self.hub.node);
+        let node = state.as_mut().map_err(|failure| failure.clone())?;
+        match node.failure().cloned() {
+            None => Ok(access(node)),
+            // The member that gave up has told all the others.
+            Some(error @ Error::Remote { .. }) => {
+                *state = Err(error.clone());
+                Err(error)
+            }
+            Some(error) => {
+                drop(state);
+                Err(self.abandon(error))
+            }
+        }
     }
 
     /// Changes the node, and moves whatever can move then.
@@ -119,8 +128,8 @@ impl Conveyor {
         driven.1.map(|_| driven.0).map_err(|error| self.abandon(error))
     }
 
-    /// Starts delivering to `sink`. A faster member may have given up already, which is left for
-    /// the next call to report, so that opening succeeds on all members or on none.
+    /// Starts delivering to `sink`. Any error is kept for the next call to report, so that opening
+    /// succeeds on all members or on none.
     pub(crate) fn install(&self, sink: Box<dyn Sink>, direct: bool) {
         let _ = self.drive(|node| (node.sink, node.direct) = (Some(sink), direct));
     }
@@ -155,7 +164,9 @@ impl Conveyor {
             let is_worth_a_look = move || {
                 let needs_caller =
                     |node: &Node| node.sink.as_ref().is_some_and(|s| s.needs_caller());
-                Ok(lock(&hub.node).as_ref().map_or(true, |node| ready(node) || needs_caller(node)))
+                Ok(lock(&hub.node).as_ref().map_or(true, |node| {
+                    ready(node) || needs_caller(node) || node.failure().is_some()
+                }))
             };
             extend::until_async(self.team(), call, None, is_worth_a_look).await?;
         }
@@ -170,6 +181,14 @@ impl Conveyor {
         self.drive(|node| node.end_round(vote))
     }
 
+    /// Closes this rank's end between two rounds.
+    pub(crate) fn leave(&self) -> Result<()> {
+        let sender = self.channel.sender();
+        let (mut neighbours, header) =
+            self.with(|node| (node.neighbours(), node.farewell(Topic::Left)))?;
+        neighbours.try_for_each(|peer| sender.post(peer, bytemuck::bytes_of(&header), &[]))
+    }
+
     /// Frees the buffers, and lets go of the region.
     pub(crate) fn close(&self) {
         *lock(&self.hub.node) = Err(Error::Closed("the aggregation has been finished".into()));
@@ -178,13 +197,13 @@ impl Conveyor {
     /// Makes every member's calls fail, unless they do already. Returns the first cause.
     pub(crate) fn abandon(&self, error: Error) -> Error {
         let mut node = lock(&self.hub.node);
-        if let Err(earlier) = &*node {
-            return earlier.clone();
-        }
+        let header = match &*node {
+            Ok(node) => node.farewell(Topic::Abandon),
+            Err(earlier) => return earlier.clone(),
+        };
         *node = Err(error.clone());
         drop(node);
         let (sender, team, text) = (self.channel.sender(), self.team(), error.to_string());
-        let header = Header::control(Topic::Abandon);
         let text = &text.as_bytes()[..text.len().min(sender.max_message() - Header::SIZE)];
         let mut peers = (0..team.size()).filter(|&peer| peer != team.rank());
         let told = peers.try_for_each(|peer| sender.post(peer, bytemuck::bytes_of(&header), text));

@@ -147,8 +147,11 @@ fn by_capabilities(mode: Mode, cost: Option<AtomicCost>) -> (Strategy, &'static 
 fn default_buffer(team: &Team, strategy: Strategy) -> (usize, &'static str) {
     match strategy {
         Strategy::Direct => (256, "enough to keep a pipeline full"),
-        _ if team.capabilities().mapped => (4096, "small enough to stay in the cache"),
-        _ => (16384, "large enough to hide the cost of a message"),
+        _ if team.capabilities().mapped => (
+            (32768 / team.size()).clamp(1024, 16384),
+            "few enough for all buffers to stay in the cache",
+        ),
+        _ => (16384, "enough to hide the cost of a message"),
     }
 }
 

@@ -94,6 +94,13 @@ impl<T: Element> Exchange<T> {
     }
 }
 
+impl<T> Drop for Exchange<T> {
+    fn drop(&mut self) {
+        // It fails only if the exchange or the world has ended already, and the others know.
+        let _ = self.conveyor.leave();
+    }
+}
+
 impl<T> fmt::Debug for Exchange<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Exchange").field(&self.choice).finish()

@@ -98,6 +98,7 @@ impl<'a, T: Element> Round<'a, T> {
     /// Passes what has arrived to the closure, and sends what that pushes. It does not wait.
     pub fn poll(&self) -> Result<()> {
         let conveyor = &self.exchange.conveyor;
+        conveyor.with(|node| node.has_begun = true)?;
         conveyor.team().progress()?;
         self.receiver.drain(true).and_then(|()| conveyor.with(|_| ()))
     }

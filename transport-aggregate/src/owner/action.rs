@@ -123,12 +123,8 @@ impl<T: Element> Action for Assign<T> {
         region: &Region<T>,
         rank: usize,
         (indices, values): (Vec<usize>, Vec<T>),
-        fetch: bool,
+        _: bool,
     ) -> Request<Vec<T>> {
-        if fetch {
-            let reason = "a direct assignment cannot fetch; use the buffered strategy, or swap";
-            return Request::ready(Err(transport_core::Error::Invalid(reason.into())));
-        }
         region.put_indexed_async(rank, indices, values)
     }
 

@@ -3,7 +3,7 @@
 use std::{any::type_name, sync::Arc};
 
 use transport_core::{
-    Context, Element, Request, Result, Team,
+    Context, Element, Error, Request, Result, Team,
     extend::{Lent, Loan, Shared},
 };
 
@@ -36,6 +36,22 @@ pub(super) fn closes_region(mode: Mode, chosen: &Result<(Choice, Plan)>) -> bool
         && !chosen.as_ref().is_ok_and(|(choice, _)| choice.strategy == Strategy::Direct)
 }
 
+/// Fails the world if an opening is dropped, as the others go on to wait for this rank's part.
+struct Unopened(Option<Team>);
+
+impl Unopened {
+    fn disarm(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unopened {
+    fn drop(&mut self) {
+        let reason = "an aggregation phase was dropped without `finish`, while it was opening";
+        self.0.iter().for_each(|team| team.fail(Error::Closed(reason.into())));
+    }
+}
+
 /// Opens the channel, and closes the region or else completes earlier operations. Both take their
 /// place among the team's collectives at once.
 pub(super) fn begin<'a, T: Element, R: Array<T>>(
@@ -52,12 +68,14 @@ pub(super) fn begin<'a, T: Element, R: Array<T>>(
         Target::Unique(array) if close => (Some(array.enter()), Request::ready(Ok(()))),
         _ => (None, team.barrier_async()),
     };
+    let mut guard = Unopened(Some(team));
     async move {
         let (opened, met) = (opening.await, meeting.await);
         let entered = match entering {
             Some(entering) => entering.await.map(Some),
             None => Ok(None),
         };
+        guard.disarm();
         match (opened, met.and(entered)) {
             (Ok((conveyor, choice)), Ok(exclusive)) => {
                 let (loan, lent) = exclusive.map(Loan::new).unzip();

@@ -23,7 +23,7 @@ use crate::{
 ///
 /// Each method is collective, and fails on all members unless they open the same kind of phase
 /// with the same outcome of options and settings. An `_async` one takes its place among the
-/// team's collectives when it is called.
+/// team's collectives when it is called, and dropping its future fails this rank's world.
 #[must_use = "it opens nothing until one of its methods is called"]
 pub struct Opener<'a, T, R> {
     target: Target<'a, R>,

@@ -5,7 +5,7 @@ use std::fmt;
 use transport_core::{Element, Request, Result};
 
 use super::open::Opened;
-use crate::{Choice, Fetcher, Pusher, Strategy, protocol::Node};
+use crate::{Choice, Fetcher, Kind, Pusher, Strategy, protocol::Node};
 
 /// Atomic updates or assignments that all members push, until they [`finish`](Self::finish).
 ///
@@ -35,7 +35,14 @@ impl<'a, T: Element> Phase<'a, T> {
     /// A [`fetcher`](Self::fetcher) whose first results overwrite `storage`.
     pub fn fetcher_into(&self, storage: Vec<T>) -> Fetcher<'_, T> {
         let Opened { session, answers, .. } = &self.0;
-        Fetcher::new(&session.conveyor, &session.bounds, answers, storage)
+        let mut fetcher = Fetcher::new(&session.conveyor, &session.bounds, answers, storage);
+        let is_put = matches!(
+            session.choice,
+            Choice { kind: Kind::Assignments, strategy: Strategy::Direct, .. }
+        );
+        fetcher.refusal =
+            is_put.then_some("a direct assignment cannot fetch: buffer it, or aggregate a swap");
+        fetcher
     }
 
     /// Waits until everything that any member has pushed so far has been applied, and keeps the

@@ -9,8 +9,10 @@
 //! 3. Every queue is first in, first out, and two ranks always use the same path. So a pusher's
 //!    segments arrive in order.
 //! 4. A message from the next round is held until this rank has heard that its own has ended.
+//! 5. A rank that gives up fails the round that it is in, and never one that has ended.
 
 mod buffer;
+mod departure;
 mod flow;
 mod grid;
 mod outgoing;
@@ -24,7 +26,7 @@ pub(crate) use buffer::{Buffer, Pool};
 pub(crate) use grid::Grid;
 pub(crate) use outgoing::Outgoing;
 pub(crate) use plan::{Cargo, Demand, Plan};
-use transport_core::Result;
+use transport_core::{Error, Result};
 pub(crate) use wire::{Format, Header, Label, Segment, Topic, malformed};
 
 use self::{
@@ -87,6 +89,10 @@ pub(crate) struct Node {
     wanted: u64,
     tally: Tally,
     lull: u32,
+    /// Whether this rank takes part in the current round yet.
+    pub(crate) has_begun: bool,
+    /// The first round that another rank will not end, and why.
+    doom: Option<(u64, Error)>,
     /// The sum of the votes at the end of the last round.
     pub(crate) votes: i64,
     /// What ended rounds have changed, until it is taken.
@@ -106,6 +112,8 @@ impl Node {
             wanted: 0,
             tally: Tally::default(),
             lull: 0,
+            has_begun: false,
+            doom: None,
             votes: 0,
             changed: Vec::new(),
         }
@@ -132,7 +140,7 @@ impl Node {
         let stage = self.entry();
         let digit = if self.direct { self.out.plan.grid.digit(stage, self.out.me) } else { digit };
         self.out.stages[stage].enqueue(digit, buffer);
-        self.lull = 0;
+        (self.lull, self.has_begun) = (0, true);
     }
 
     /// Says that this rank's pushers are done. Returns a number for [`has_ended`](Self::has_ended).
@@ -159,6 +167,8 @@ impl Node {
     ) -> Result<()> {
         if matches!(header.topic, Topic::Data | Topic::Credit) {
             self.admit(from, header, body, wire)?;
+        } else if matches!(header.topic, Topic::Abandon | Topic::Left) {
+            self.note_departure(from, header, body);
         } else if let Some(total) = self.waves.hear(from, header.topic, body)? {
             self.next_round(total);
         }
@@ -213,7 +223,7 @@ impl Node {
     }
 
     fn next_round(&mut self, total: Tally) {
-        self.round += 1;
+        (self.round, self.has_begun) = (self.round + 1, false);
         self.votes = total.vote;
         if let Some(sink) = &mut self.sink {
             sink.end_round(&mut self.changed);

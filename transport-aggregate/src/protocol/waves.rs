@@ -105,6 +105,10 @@ impl Waves {
         Ok(self.unsent.len() < before)
     }
 
+    pub(super) fn neighbours(&self) -> impl Iterator<Item = usize> + use<> {
+        self.parent.into_iter().chain(self.children.clone())
+    }
+
     pub(super) fn has_sent_all(&self) -> bool {
         self.unsent.is_empty()
     }

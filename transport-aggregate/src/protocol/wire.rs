@@ -18,6 +18,8 @@ pub(crate) enum Topic {
     Ended,
     /// Why the sender has given up, as text.
     Abandon,
+    /// The sender has closed its end after the rounds that have ended.
+    Left,
 }
 
 #[derive(Debug, Clone, Copy, NoUninit, CheckedBitPattern)]

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use transport_core::{Element, Result};
+use transport_core::{Element, Error, Result};
 
 use super::{Answers, Bounds, Role, records::Writer};
 use crate::{conveyor::Conveyor, protocol::Node};
@@ -16,6 +16,8 @@ pub struct Fetcher<'a, T: Element, V: Element = T> {
     answers: &'a Arc<Answers<T>>,
     number: usize,
     pushed: usize,
+    /// Why every push is refused, if it is.
+    pub(crate) refusal: Option<&'static str>,
 }
 
 impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
@@ -29,7 +31,7 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
         // The position that a result is kept under takes room too.
         let answer = size_of::<T>().max(size_of::<usize>());
         let writer = Writer::new(conveyor, Role::Fetcher(&**answers, number), bounds, answer);
-        Self { writer, answers, number, pushed: 0 }
+        Self { writer, answers, number, pushed: 0, refusal: None }
     }
 
     /// Sends `operand` to the cell `index` of `rank`. It waits while too much is on its way.
@@ -64,7 +66,10 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
     #[inline]
     pub fn try_push(&mut self, rank: usize, index: usize, operand: V) -> Result<bool> {
         if !self.join(rank, index, operand) {
+            self.refusal.map_or(Ok(()), |reason| Err(Error::Invalid(reason.into())))?;
+            let most = self.writer.most;
             let Some(lane) = self.writer.write(rank, index, operand)? else { return Ok(false) };
+            lane.positions.reserve_exact(most - lane.positions.len());
             lane.positions.push(self.pushed);
             self.pushed += 1;
         }

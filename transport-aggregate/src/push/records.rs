@@ -38,7 +38,7 @@ pub(super) struct Writer<'a, V> {
     pub(super) lanes: Lanes<'a, Terms<V>>,
     bounds: &'a Bounds,
     /// The most records in a buffer, so that its answers fit in one too.
-    most: usize,
+    pub(super) most: usize,
 }
 
 impl<'a, V: Element> Writer<'a, V> {
@@ -51,7 +51,7 @@ impl<'a, V: Element> Writer<'a, V> {
     ) -> Self {
         let terms = || Terms { uniform_below: 0, pairs_below: 0, operand: V::zeroed() };
         let room = conveyor.plan.bytes - Label::SIZE - Label::TOKEN;
-        let most = room.checked_div(answer).unwrap_or(usize::MAX);
+        let most = room.checked_div(answer).unwrap_or(usize::MAX).min(conveyor.plan.items);
         Self { lanes: Lanes::new(conveyor, role, terms), bounds, most }
     }
 

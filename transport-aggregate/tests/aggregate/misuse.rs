@@ -2,7 +2,7 @@
 
 use transport::{
     AtomicOp, Error,
-    aggregate::{Exchange, Options},
+    aggregate::{Exchange, Options, Strategy},
     prelude::*,
 };
 
@@ -89,6 +89,11 @@ fn dropping_a_shared_phase_or_a_round_fails_the_job() {
         Exchange::<u8>::new(world)?.round(|_, _, _| Ok(())).pusher().push(0, 1)
     });
     assert_says(round, "dropped without `finish`");
+    let opening = on("shm").try_test(2, |world| {
+        drop(world.region::<u64>(1)?.shared_phase(Options::new()).scatter_async());
+        Ok(())
+    });
+    assert_says(opening, "dropped without `finish`");
 }
 
 #[test]
@@ -115,5 +120,42 @@ fn a_closures_error_reaches_every_member_even_one_that_is_pushing() {
         }
         assert_says(round.finish(), "no thanks");
         world.barrier()
+    });
+}
+
+#[test]
+fn a_round_that_one_member_has_left_before_fails_instead_of_hanging() {
+    for (leaver, items) in [(0, 0), (10, 0), (1, 1_000_000)] {
+        on("sim:hostile").test(11, |world| {
+            let mut exchange = Exchange::<u64>::new(world)?;
+            exchange.round(|_, _, _| Ok(())).finish()?;
+            if world.rank() != leaver {
+                let round = exchange.round(|_, _, _| Ok(()));
+                let mut outbox = round.pusher();
+                let pushed = (0..items).try_for_each(|item| outbox.push(leaver, item));
+                drop(outbox);
+                assert_says(
+                    pushed.and(round.finish()),
+                    &format!("rank {leaver} dropped the exchange"),
+                );
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn only_a_buffered_assignment_can_fetch() {
+    on("shm").test(1, |world| {
+        let mut cells = world.region::<u64>(1)?;
+        let phase = cells.phase(Options::new().strategy(Strategy::Direct)).scatter()?;
+        assert_says(phase.fetcher().push(0, 0, 1), "a direct assignment cannot fetch");
+        phase.finish()?;
+        let phase = cells.scatter()?;
+        let mut fetcher = phase.fetcher();
+        [5, 6].into_iter().try_for_each(|value| fetcher.push(0, 0, value))?;
+        assert_eq!(fetcher.results()?, [0, 5]);
+        drop(fetcher);
+        phase.finish()
     });
 }

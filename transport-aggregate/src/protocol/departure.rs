@@ -1,0 +1,41 @@
+//! Ranks that give up or leave. The news can overtake the end of the round before, which must
+//! still succeed, so it names its round.
+
+use transport_core::Error;
+
+use super::{Header, Node, Topic};
+
+impl Node {
+    /// The header that tells others of this rank's going.
+    pub(crate) fn farewell(&self, topic: Topic) -> Header {
+        // Children that have not been told of a round's end would wait for it for ever.
+        let round = self.round.saturating_sub(u64::from(!self.waves.has_sent_all()));
+        Header { round: round as u32, ..Header::control(topic) }
+    }
+
+    /// The ranks to tell of leaving. One of them is bound to notice if another round begins.
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = usize> + use<> {
+        self.waves.neighbours()
+    }
+
+    pub(super) fn note_departure(&mut self, rank: usize, header: Header, body: &[u8]) {
+        let ahead = header.round.wrapping_sub(self.round as u32) as i32;
+        let round = self.round.saturating_add_signed(ahead.into());
+        let error = match header.topic {
+            Topic::Abandon => Error::Remote { rank, reason: String::from_utf8_lossy(body).into() },
+            _ => Error::Mismatch(format!(
+                "rank {rank} dropped the exchange, but others began another round"
+            )),
+        };
+        if self.doom.as_ref().is_none_or(|(earlier, _)| round < *earlier) {
+            self.doom = Some((round, error));
+        }
+    }
+
+    /// Why the round that this rank has begun cannot end, if that is so.
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        let (round, error) = self.doom.as_ref()?;
+        let is_in_it = (self.has_begun || self.is_ending()) && self.waves.has_sent_all();
+        (self.round > *round || (self.round == *round && is_in_it)).then_some(error)
+    }
+}
