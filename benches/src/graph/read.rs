@@ -178,7 +178,7 @@ impl Reader {
 }
 
 fn banner(words: &str) -> Result<Matrix, String> {
-    let words: Vec<_> = words.split(DELIMITERS).flat_map(str::split_whitespace).collect();
+    let words = fields(words.trim_start().trim_start_matches(DELIMITERS))?;
     let expect = |position: usize, default, valid: &[&str]| {
         let word = words.get(position).copied().unwrap_or(default);
         let complaint = || format!("expected {}, not {}", valid.join(" or "), quoted(word));
