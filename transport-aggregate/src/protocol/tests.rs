@@ -55,9 +55,11 @@ impl Sink for Arc<Mutex<Mailbox>> {
     fn end_round(&mut self, _: &mut Vec<usize>) {}
 }
 
+type Message = (Header, Vec<u8>);
+
 /// Each pair's messages stay in order, and a send is refused now and then.
 struct Network {
-    links: BTreeMap<(usize, usize), VecDeque<(Header, Vec<u8>)>>,
+    links: BTreeMap<(usize, usize), VecDeque<Message>>,
     random: Rng,
     sender: usize,
 }
