@@ -212,6 +212,12 @@ proptest! {
         }
     }
 
+    /// A lone item that keeps moving can make the counts of a single wave agree by chance.
+    #[test]
+    fn a_wandering_item_keeps_its_round_open(size in 2..6_usize, seed: u64) {
+        run(&plan(size, 1, 2, None), seed, (1, size, 60));
+    }
+
     #[test]
     fn every_path_ends_at_its_target_through_gates_of_its_own(
         size in 1..150_usize, hops in 1..=3_usize, per_node in proptest::option::of(2..9_usize),

@@ -113,3 +113,22 @@ impl Waves {
         self.unsent.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_must_agree_across_two_waves() {
+        let mut root = Waves::new(0, 2);
+        let mut wave = |child: [u64; 2], mine: [u64; 2]| {
+            let tally = |[sent, consumed]: [u64; 2]| Tally { sent, consumed, vote: 0 };
+            root.hear(1, Topic::Report, bytemuck::bytes_of(&tally(child))).unwrap();
+            root.offer(tally(mine)).is_some()
+        };
+        // After its report, the child got a message and sent one back, and it is still busy.
+        assert!(!wave([0, 0], [1, 1]));
+        assert!(!wave([2, 1], [1, 2]));
+        assert!(wave([2, 1], [1, 2]));
+    }
+}
