@@ -74,6 +74,8 @@ pub(crate) enum Engine {
     PointToPoint,
     /// Open MPI 4's `osc rdma`, which crashes in a 64-bit compare-and-swap within a node.
     Rdma4,
+    /// A later `osc rdma`. That of 5.0 gives wrong results for several operators and types.
+    Rdma5,
     /// MPICH, which takes one path for all the operations in `which_accumulate_ops`. By default
     /// that is every one.
     Mpich,
@@ -88,14 +90,18 @@ impl Engine {
             (Flavor::OpenMpi, Some("")) => Self::Shared,
             (Flavor::OpenMpi, Some("pt2pt")) => Self::PointToPoint,
             (Flavor::OpenMpi, Some("rdma")) if version.is_open_mpi_4() => Self::Rdma4,
+            (Flavor::OpenMpi, Some("rdma")) => Self::Rdma5,
             (Flavor::Mpich, _) if !version.device().is_empty() => Self::Mpich,
             _ => Self::Other,
         }
     }
 
     fn atomics(self, scalar: Scalar) -> Ops {
-        let crashes = self == Self::Rdma4 && scalar.size() == 8;
-        correct_atomics(scalar) - if crashes { Ops::COMPARE_SWAP } else { Ops::empty() }
+        match self {
+            Self::Rdma4 if scalar.size() == 8 => correct_atomics(scalar) - Ops::COMPARE_SWAP,
+            Self::Rdma5 => Ops::empty(),
+            _ => correct_atomics(scalar),
+        }
     }
 
     /// Whether a fetching atomic on `count` cells can be seen by all once its answer is back. The
@@ -135,7 +141,7 @@ pub(crate) fn describe(
     let (provider, site) = match engine {
         Engine::Shared => ("osc sm", Site::Software),
         Engine::PointToPoint => ("osc pt2pt", Site::Software),
-        Engine::Rdma4 => ("osc rdma", Site::Unknown),
+        Engine::Rdma4 | Engine::Rdma5 => ("osc rdma", Site::Unknown),
         Engine::Mpich if one_machine => (version.device(), Site::Software),
         Engine::Mpich | Engine::Other => (version.device(), Site::Unknown),
     };

@@ -1,8 +1,8 @@
 //! Every operator on every type, against a serial reference.
 
 use transport::{
-    Add, And, Bytewise, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Or, Product, ReduceOp,
-    Reduction, Result, Sum, Team, Xor,
+    Add, And, Bytewise, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Or, Pod, Product, ReduceOp,
+    Reduction, Result, Sum, Team, Xor, Zeroable,
 };
 
 use super::collectives::roots;
@@ -97,17 +97,29 @@ fn lengths(t: &Trial<'_>) -> Result<()> {
 }
 
 /// The map `x -> a x + b`, and a count. Composing such maps is associative but does not commute.
-type Affine = [u64; 3];
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[bytemuck(crate = "transport::bytemuck")]
+#[repr(C)]
+struct Affine {
+    a: u64,
+    b: u64,
+    count: u64,
+}
 
-fn compose([a, b, m]: Affine, [c, d, n]: Affine) -> Affine {
-    [a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d), m + n]
+fn compose(first: Affine, next: Affine) -> Affine {
+    Affine {
+        a: first.a.wrapping_mul(next.a),
+        b: first.b.wrapping_mul(next.a).wrapping_add(next.b),
+        count: first.count + next.count,
+    }
 }
 
 pub(super) fn closure(t: &Trial<'_>, team: &Team, lengths: &[usize]) -> Result<()> {
     for &len in lengths {
-        let map = |rank, i| [mix(&[rank, i]) | 1, mix(&[i, rank, 0]), 1];
+        let map = |rank, i| Affine { a: mix(&[rank, i]) | 1, b: mix(&[i, rank, 0]), count: 1 };
+        let identity = Affine { a: 1, b: 0, count: 0 };
         let composed = |ranks| -> Vec<_> {
-            (0..len).map(|i| (0..ranks).map(|rank| map(rank, i)).fold([1, 0, 0], compose)).collect()
+            (0..len).map(|i| (0..ranks).map(|rank| map(rank, i)).fold(identity, compose)).collect()
         };
         let mine: Vec<_> = (0..len).map(|i| map(team.rank(), i)).collect();
         let (expected, mut got) = (composed(team.size()), mine.clone());

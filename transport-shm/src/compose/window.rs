@@ -31,7 +31,10 @@ impl ComposedWindow {
         exposure: &Exposure<'_>,
         local: Vec<bool>,
     ) -> Result<Self> {
-        let shared = ShmWindow::allocate(exposure.bytes, exposure.members.me);
+        let shared = ShmWindow::allocate(exposure.bytes, exposure.members.me).map_err(|error| {
+            let (rank, bytes) = (exposure.members.me, exposure.bytes as u128);
+            Error::TooLarge { rank, bytes, reason: error.to_string() }
+        });
         let (mut attach, mut stand_in) = (*exposure, vec![0]);
         (attach.storage, attach.bytes) = match &shared {
             Ok(shared) => (Storage::Attach(shared.base()), exposure.bytes),
