@@ -10,7 +10,6 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     aggregation: "docs/aggregation.md",
-    aggregation: "docs/aggregation.md",
     embedding: "docs/embedding.md",
     guide: "docs/guide.md",
     simulator: "docs/simulator.md",
