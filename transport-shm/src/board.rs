@@ -5,9 +5,12 @@
 //! 1. A member writes its stage for step `n` only before it posts `n`.
 //! 2. It reads the stages of step `n` only once all have posted `n`, and before it posts `n + 1`.
 //! 3. It writes for step `n + 2` only once all have posted `n + 1`, so nobody still reads `n`.
+//! 4. In place of reading by rule 2, each member may rewrite a share of every stage, if no two shares
+//!    overlap. Each then reads its own stage of `n` once all have posted `n + 1`.
 
 use std::{
     cell::UnsafeCell,
+    ops::Range,
     slice,
     sync::atomic::{
         AtomicU64,
@@ -106,17 +109,12 @@ impl Board {
         }
     }
 
-    /// Posts the next step, after `fill` has written its `len` bytes. It may read the last step.
+    /// Posts the next step, after `fill` has written its `len` bytes.
     #[inline]
-    pub(crate) fn post(
-        &mut self,
-        fingerprint: u64,
-        len: usize,
-        fill: impl FnOnce(&Self, &mut [u8]),
-    ) {
+    pub(crate) fn post(&mut self, fingerprint: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         let step = self.step + 1;
         // SAFETY: rules 1 and 3, and `place` has checked that all have posted the last step.
-        fill(self, unsafe { slice::from_raw_parts_mut(self.place(self.me, step, len), len) });
+        fill(unsafe { slice::from_raw_parts_mut(self.place(self.me, step, len), len) });
         let flag = &self.layout(self.me).flags[step as usize % 2];
         flag.fingerprint.store(fingerprint, Relaxed);
         flag.step.store(step, Release);
@@ -156,5 +154,28 @@ impl Board {
         // SAFETY: rule 2: `place` has checked that all have posted, and the next post ends the
         // borrow.
         unsafe { slice::from_raw_parts(self.place(member, self.step, len), len) }
+    }
+
+    /// The bytes `share` of the `len` that each member posted in this step, in rank order.
+    ///
+    /// # Safety
+    /// Every member must use this step by rule 4.
+    pub(crate) unsafe fn shares(
+        &mut self,
+        len: usize,
+        share: Range<usize>,
+    ) -> impl Iterator<Item = &mut [u8]> {
+        assert!(share.start <= share.end && share.end <= len);
+        (0..self.size()).map(move |member| {
+            let start = self.place(member, self.step, len).wrapping_add(share.start);
+            // SAFETY: the share is in bounds, and the caller's promise makes it ours.
+            unsafe { slice::from_raw_parts_mut(start, share.len()) }
+        })
+    }
+
+    /// The `len` bytes that this member posted in the last step, as the others have rewritten them.
+    pub(crate) fn read_back(&self, len: usize) -> &[u8] {
+        // SAFETY: rule 4, as in `read`.
+        unsafe { slice::from_raw_parts(self.place(self.me, self.step - 1, len), len) }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use transport_core::{
     Result,
-    backend::{Collective, Combine, Group, Members, Step, Support},
+    backend::{Collective, Group, Members, Step, Support},
 };
 
 use crate::board::{Board, STAGE};
@@ -27,7 +27,7 @@ pub(crate) struct ShmGroup {
 enum Phase {
     Fresh,
     Posted,
-    /// Each member has been told to reduce its share, and this one has posted the result.
+    /// This member has reduced its share, and written the result into every stage.
     Reduced,
 }
 
@@ -57,30 +57,31 @@ impl ShmGroup {
     fn post(&mut self, call: &Collective<'_>, fingerprint: u64, total: usize, chunk: Range<usize>) {
         let (board, len) = (&mut self.board, chunk.len());
         let whole = |board: &mut Board, bytes: &[u8]| {
-            board.post(fingerprint, len, |_, stage| stage.copy_from_slice(&bytes[chunk.clone()]));
+            board.post(fingerprint, len, |stage| stage.copy_from_slice(&bytes[chunk.clone()]));
         };
         match call {
             Collective::Broadcast { root, data, .. } if *root == board.me => whole(board, data),
             Collective::Allgather { input, .. } => whole(board, input),
             Collective::Allreduce { input, data, element, .. } => {
                 let input = input.unwrap_or(data);
-                if !is_shared_out(board, len) {
+                // Member 0's stage is where the results build up.
+                if !is_shared_out(board, len) || board.me == 0 {
                     return whole(board, input);
                 }
                 let (input, mine) = (&input[chunk.clone()], share(board, board.me, len, *element));
-                board.post(fingerprint, len, |_, stage| {
+                board.post(fingerprint, len, |stage| {
                     stage[..mine.start].copy_from_slice(&input[..mine.start]);
                     stage[mine.end..].copy_from_slice(&input[mine.end..]);
                 });
             }
             Collective::Alltoall { input, .. } => {
-                board.post(fingerprint, len * board.size(), |_, stage| {
+                board.post(fingerprint, len * board.size(), |stage| {
                     for (to, block) in stage.chunks_mut(len).zip(input.chunks(total)) {
                         to.copy_from_slice(&block[chunk.clone()]);
                     }
                 });
             }
-            _ => board.post(fingerprint, 0, |_, _| ()),
+            _ => board.post(fingerprint, 0, |_| ()),
         }
     }
 
@@ -111,28 +112,38 @@ impl ShmGroup {
                 }
             }
             Collective::Allreduce { data, combine, .. } if !is_shared_out(board, len) => {
-                fold(&mut data[chunk], (0..size).map(|member| board.read(member, len)), *combine);
+                let data = &mut data[chunk];
+                data.copy_from_slice(board.read(0, len));
+                (1..size).for_each(|member| combine(data, board.read(member, len)));
             }
             Collective::Allreduce { input, data, element, combine, .. }
                 if self.phase == Phase::Posted =>
             {
                 let mine = share(board, me, len, *element);
-                let own = &input.unwrap_or(data)[chunk][mine.clone()];
-                board.post(fingerprint, len, |board, stage| {
-                    let part = |member| match member == me {
-                        true => own,
-                        false => &board.read(member, len)[mine.clone()],
-                    };
-                    fold(&mut stage[mine.clone()], (0..size).map(part), *combine);
+                let here = chunk.start + mine.start..chunk.start + mine.end;
+                // SAFETY: the fingerprints show that all make this call, so the shares are apart.
+                let parts = unsafe { board.shares(len, mine.clone()) }.enumerate();
+                let own = &input.unwrap_or(data)[here.clone()];
+                let folded = parts.reduce(|(_, result), (member, part)| {
+                    combine(result, if member == me { own } else { part });
+                    (0, result)
                 });
+                folded.inspect(|(_, result)| data[here.clone()].copy_from_slice(result));
+                // Writing where this core has just read is three times as fast as writing where
+                // another has.
+                // SAFETY: as above.
+                let parts = unsafe { board.shares(len, mine) }.enumerate().skip(1);
+                for (_, part) in parts.filter(|&(member, _)| member != me) {
+                    part.copy_from_slice(&data[here.clone()]);
+                }
+                board.post(fingerprint, 0, |_| ());
                 return Phase::Reduced;
             }
             Collective::Allreduce { data, element, .. } => {
-                for member in (me..size).chain(0..me) {
-                    let theirs = share(board, member, len, *element);
-                    let result = &board.read(member, len)[theirs.clone()];
-                    data[chunk.clone()][theirs].copy_from_slice(result);
-                }
+                let (mine, results) = (share(board, me, len, *element), board.read_back(len));
+                let data = &mut data[chunk];
+                data[..mine.start].copy_from_slice(&results[..mine.start]);
+                data[mine.end..].copy_from_slice(&results[mine.end..]);
             }
             _ => {}
         }
@@ -150,12 +161,6 @@ fn is_shared_out(board: &Board, len: usize) -> bool {
 fn share(board: &Board, member: usize, len: usize, element: usize) -> Range<usize> {
     let start = |member| len / element * member / board.size() * element;
     start(member)..start(member + 1)
-}
-
-#[inline]
-fn fold<'a>(into: &mut [u8], mut parts: impl Iterator<Item = &'a [u8]>, combine: Combine<'_>) {
-    parts.next().into_iter().for_each(|first| into.copy_from_slice(first));
-    parts.for_each(|next| combine(into, next));
 }
 
 // SAFETY: the caller's buffers are touched only inside `poll`, through checked slices.

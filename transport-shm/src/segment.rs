@@ -10,7 +10,7 @@ use std::{
 
 use transport_core::{Error, Result};
 
-use crate::sys::{Mapping, Named, Presence};
+use crate::sys::{Mapping, Named, Presence, padded};
 
 /// Keeps the way to a segment open for peers.
 pub(crate) struct Offer {
@@ -27,6 +27,7 @@ impl Offer {
 
 /// Makes `len` zeroed bytes.
 pub(crate) fn create(len: usize) -> Result<(Mapping, Offer)> {
+    let len = padded(len);
     let attempt = || -> io::Result<_> {
         let named = Named::create(len)?;
         let inode = named.file.metadata()?.ino().to_le_bytes();

@@ -18,6 +18,19 @@ use crate::{
 pub(crate) struct Turn(pub(super) u64);
 
 impl Turn {
+    /// The floor, if there is nothing to wait for or to check first.
+    #[inline(always)]
+    pub(crate) fn now<'a>(self, team: &'a Roster, name: &'static str) -> Result<Floor<'a>, Self> {
+        let engine = &team.engine;
+        match team.turns_ended.load(Acquire) == self.0
+            && !engine.config.check
+            && engine.alive().is_ok()
+        {
+            true => Ok(Floor { team, call: engine.call(name), turn: self.0 }),
+            false => Err(self),
+        }
+    }
+
     /// Waits for the team's earlier collectives.
     #[inline]
     pub(crate) async fn come<'a>(self, team: &'a Roster, name: &'static str) -> Result<Floor<'a>> {
@@ -41,7 +54,7 @@ pub(crate) struct Floor<'a> {
 }
 
 impl<'a> Floor<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(self, signature: Signature) -> Round<'a> {
         let Self { team, call, .. } = self;
         let number = team.rounds.load(Relaxed);

@@ -216,9 +216,13 @@ impl Engine {
         catch_unwind(AssertUnwindSafe(work)).map_err(report).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn alive(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+        #[cold]
+        fn copy(failure: &Error) -> Error {
+            failure.clone()
+        }
+        self.failure.get().map_or(Ok(()), |failure| Err(copy(failure)))
     }
 
     /// Makes every later call fail. Returns the first failure, which is the one that counts.

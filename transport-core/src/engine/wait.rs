@@ -48,7 +48,7 @@ impl Idle {
 
 impl Engine {
     /// Drives progress until `operation` ends.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block_on<T>(&self, operation: impl Future<Output = T>) -> T {
         let mut operation = pin!(operation);
         let mut context = Context::from_waker(Waker::noop());
@@ -80,7 +80,11 @@ impl Engine {
                 None if self.config.driver == Driver::Thread && lull.is_long(self.now()) => {
                     std::thread::sleep(Duration::from_millis(2));
                 }
-                None => std::thread::yield_now(),
+                None => {
+                    std::thread::yield_now();
+                    // A library may be serving peers without saying so, and each yield delays that.
+                    lull.spins -= self.idle.spins / 4;
+                }
             }
         }
     }

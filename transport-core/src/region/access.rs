@@ -125,7 +125,7 @@ impl Access {
     ///
     /// # Safety
     /// The operation's buffers must be valid, and its elements suit the region's alignment.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) unsafe fn adjacent(
         &self,
         rank: usize,
@@ -137,6 +137,25 @@ impl Access {
         let piece = Piece { action, offset: index * size, len: count * size };
         // SAFETY: the piece is in bounds; the rest is the caller's promise.
         unsafe { self.target(rank, operation, count).run_one(&piece) }
+    }
+
+    /// [`adjacent`](Self::adjacent) for a put or a get of `count` elements of `size` bytes. Plain
+    /// arguments stay in registers, which an [`Operation`] would not.
+    ///
+    /// # Safety
+    /// As for `adjacent`.
+    #[inline(never)]
+    pub(super) unsafe fn transfer<const PUT: bool>(
+        &self,
+        (rank, index): (usize, usize),
+        data: *mut u8,
+        (size, count): (usize, usize),
+    ) -> Result<()> {
+        let action = if PUT { Action::Put(data) } else { Action::Get(data) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.adjacent(rank, index, &Operation { action, size, count, cpu: true, library: true })
+        }
     }
 
     /// # Safety

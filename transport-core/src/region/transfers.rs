@@ -16,7 +16,9 @@ impl<T: Element> Region<T> {
         // SAFETY: `mapped` has checked the bounds, and `data` outlives the blocking call.
         unsafe {
             let Some(at) = self.mapped(rank, index, data.len()) else {
-                return self.access.adjacent(rank, index, &Operation::put(data));
+                let (start, shape) =
+                    (data.as_ptr().cast_mut().cast(), (size_of::<T>(), data.len()));
+                return self.access.transfer::<true>((rank, index), start, shape);
             };
             cpu::write(at, data);
         }
@@ -29,7 +31,8 @@ impl<T: Element> Region<T> {
         // SAFETY: as in `put`; and any bytes are valid elements.
         unsafe {
             let Some(at) = self.mapped(rank, index, data.len()) else {
-                return self.access.adjacent(rank, index, &Operation::get(data));
+                let (start, shape) = (data.as_mut_ptr().cast(), (size_of::<T>(), data.len()));
+                return self.access.transfer::<false>((rank, index), start, shape);
             };
             cpu::read(at, data);
         }

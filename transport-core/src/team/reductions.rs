@@ -4,7 +4,7 @@ use std::slice;
 
 use super::Team;
 use crate::{
-    collective::{Combiner, Round, Signature, Turn},
+    collective::{Combiner, Signature, Turn},
     error::{Error, Result},
     operator::{Description, Reduction},
     request::Request,
@@ -76,7 +76,14 @@ impl Team {
                 Err(Error::Invalid(format!("allreduce got {given} inputs but room for {room}")))
             }
         };
-        let (mut round, description) = self.begin_reduction(turn, signature, output, op).await?;
+        let (signature, description) = sign(signature, output, op);
+        let mut round = match (turn.now(&self.0, "allreduce"), signature) {
+            // Built in place: moving it out of a nested future costs a quarter of the whole call.
+            (Ok(floor), Ok(signature)) => floor.begin(signature),
+            (Ok(_), Err(error)) => return Err(error),
+            (Err(turn), signature) => self.begin(turn, signature).await?,
+        };
+        let description = description?;
         let prepared = op.prepare(bytes_of(input.unwrap_or(output)));
         let input = prepared.as_deref().or(input.map(bytes_of));
         let combiner = Combiner { combine: &|into, next| op.combine(into, next), description };
@@ -144,7 +151,8 @@ impl Team {
             Some(root) => self.rooted(Signature::of::<T>("reduce"), root),
             None => Ok(Signature::of::<T>("exclusive_scan")),
         };
-        let (mut round, description) = self.begin_reduction(turn, signature, data, op).await?;
+        let (signature, description) = sign(signature, data, op);
+        let (mut round, description) = (self.begin(turn, signature).await?, description?);
         let mut bytes = op.prepare(bytes_of(data)).unwrap_or_else(|| bytes_of(data).to_vec());
         let combiner = Combiner { combine: &|into, next| op.combine(into, next), description };
         match root {
@@ -154,22 +162,21 @@ impl Team {
         let has_result = root.map_or(self.rank() != 0, |root| root == self.rank());
         has_result.then(|| decode(&bytes)).transpose()
     }
+}
 
-    #[inline]
-    async fn begin_reduction<T: Value>(
-        &self,
-        turn: Turn,
-        signature: Result<Signature>,
-        data: &[T],
-        op: &impl Reduction<T>,
-    ) -> Result<(Round<'_>, Description)> {
-        let (description, bytes) = (op.describe(), size_of_val(data));
-        let signature = signature.and_then(|signature| match description.clone()? {
-            Description { element, .. } if bytes % element != 0 => Err(Error::Invalid(format!(
-                "{bytes} bytes are not a whole number of {element}-byte records"
-            ))),
-            description => Ok(signature.count(data.len()).operator(description)),
-        });
-        Ok((self.begin(turn, signature).await?, description?))
-    }
+/// Adds the length and the operator to a reduction's signature.
+#[inline(always)]
+fn sign<T: Value>(
+    signature: Result<Signature>,
+    data: &[T],
+    op: &impl Reduction<T>,
+) -> (Result<Signature>, Result<Description>) {
+    let (description, bytes) = (op.describe(), size_of_val(data));
+    let signature = signature.and_then(|signature| match description.clone()? {
+        Description { element, .. } if bytes % element != 0 => Err(Error::Invalid(format!(
+            "{bytes} bytes are not a whole number of {element}-byte records"
+        ))),
+        description => Ok(signature.count(data.len()).operator(description)),
+    });
+    (signature, description)
 }

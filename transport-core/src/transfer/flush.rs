@@ -67,13 +67,17 @@ pub(crate) async fn flush_parts<'a>(
 /// Blocks on the flush of one part.
 #[inline]
 pub(crate) fn flush_part(call: Call<'_>, memory: &Memory, member: usize) -> Result<()> {
-    for path in paths(memory, member) {
+    #[inline(always)]
+    fn flush(call: Call<'_>, path: Path<'_>) -> Result<()> {
         if let Some(mark) = path.traffic().unflushed() {
             // SAFETY: a flush has no buffers.
             unsafe { single(call, path, &Piece::FLUSH)? };
             path.traffic().settle(mark);
         }
+        Ok(())
     }
+    flush(call, Path { memory, member, route: Route::Library })?;
+    flush(call, Path { memory, member, route: Route::Messages })?;
     fence(SeqCst);
     Ok(())
 }

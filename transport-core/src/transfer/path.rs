@@ -97,6 +97,8 @@ impl<'a> Path<'a> {
         self.memory.local.window.as_deref().filter(|_| self.route == Route::Library)
     }
 
+    /// The caller must [`watch`](Engine::watch) the result.
+    ///
     /// # Safety
     /// `piece` must be in bounds and within the route's limits, and its buffers valid until it is
     /// done or abandoned.
@@ -107,12 +109,12 @@ impl<'a> Path<'a> {
             let Some(window) = self.window() else { return self.send(engine, piece) };
             let offset = self.memory.parts[self.member].skew + piece.offset;
             let place = Place { member: self.member, offset };
-            engine.watch(match &piece.action {
+            match &piece.action {
                 Action::Put(data) => window.put(place, *data, piece.len),
                 Action::Get(data) => window.get(place, *data, piece.len),
                 Action::Atomic(atomic) => window.atomic(place, atomic),
                 Action::Flush => window.flush(self.member),
-            })
+            }
         }
     }
 

@@ -32,7 +32,7 @@ pub(super) async unsafe fn pipeline<'a>(
     let error = 'flight: loop {
         while let Some((path, piece)) = next.filter(|_| posted - done < DEPTH) {
             // SAFETY: the caller's promise.
-            match unsafe { path.post(engine, &piece) } {
+            match engine.watch(unsafe { path.post(engine, &piece) }) {
                 Ok(Posted::Done) => {}
                 Ok(Posted::Pending(ticket)) => {
                     flying[posted % DEPTH] = Some((path, ticket));
@@ -98,10 +98,12 @@ pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Re
     }
     // SAFETY: the caller's promise.
     unsafe {
-        match path.post(call.engine, piece)? {
-            Posted::Done => Ok(()),
-            Posted::Pending(ticket) => rest(call, path, piece, Some(ticket)),
-            Posted::TryAgain => rest(call, path, piece, None),
+        // Matched in place: copying a result that was only just written stalls the CPU.
+        match path.post(call.engine, piece) {
+            Ok(Posted::Done) => Ok(()),
+            Ok(Posted::Pending(ticket)) => rest(call, path, piece, Some(ticket)),
+            Ok(Posted::TryAgain) => rest(call, path, piece, None),
+            Err(error) => call.engine.watch(Err(error)),
         }
     }
 }

@@ -15,6 +15,11 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// The length of a file for `len` bytes: whole huge pages, where that wastes at most a third.
+pub(crate) fn padded(len: usize) -> usize {
+    if len >= 2 * HUGE_PAGE { len.next_multiple_of(HUGE_PAGE) } else { len }
+}
+
 /// A shared mapping of a whole file.
 pub(crate) struct Mapping {
     start: NonNull<u8>,
