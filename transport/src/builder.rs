@@ -102,16 +102,20 @@ impl Builder {
     }
 
     fn choice(&self) -> Result<Choice<'_>> {
+        let choice = self.named()?;
+        settings::check(&self.settings).map(|()| choice)
+    }
+
+    fn named(&self) -> Result<Choice<'_>> {
         let registered: Vec<_> = self.registry.keys().map(String::as_str).collect();
         let name = self.settings.text(choice::VARIABLE).unwrap_or("auto");
-        let choice = Choice::parse(name, &registered)?;
-        settings::check(&self.settings).map(|()| choice)
+        Choice::parse(name, &registered)
     }
 
     /// Starts the world. Collective. The host ends it with [`World::finalize`].
     pub fn init(&self) -> Result<World> {
         let choice = self.choice();
-        let meeting = Meeting::open(&self.source, choice.as_ref().ok().copied(), &self.settings);
+        let meeting = Meeting::open(&self.source, self.named().ok(), &self.settings);
         let meeting = meeting.map_err(|error| choice.clone().err().unwrap_or(error))?;
         let bootstrap = Arc::new(Patient::new(meeting.bootstrap.clone(), &self.settings));
         if bootstrap.rank() == 0 {

@@ -33,7 +33,7 @@ impl Meeting {
         }
     }
 
-    /// `choice` is `None` if this rank's settings are bad. It still meets the others, to tell them.
+    /// `choice` is `None` if this rank's name for it is bad. It still meets the others, to tell them.
     #[cfg_attr(not(feature = "mpi"), expect(unused_variables))]
     pub(crate) fn open(
         source: &Source,

@@ -66,6 +66,9 @@ fn one_rank_that_starts_differently_fails_all() {
     }
     failed_cleanly(run(&mut job("shm", "other-backend")), 5)
         .saying("rank 0 chose the backend shm, but rank 1 chose other");
+    if cfg!(feature = "mpi") {
+        failed_cleanly(run(&mut job("mpi", "other-backend")), 5).saying("but rank 1 did not");
+    }
 }
 
 #[test]
