@@ -20,6 +20,8 @@ pub(crate) struct ShmGroup {
     /// How many bytes of the current call are done.
     done: usize,
     phase: Phase,
+    /// This member's input, while the result overwrites it.
+    own: [u8; REDUCE_EVERYWHERE / 2],
 }
 
 /// How far the current chunk has come.
@@ -35,7 +37,12 @@ impl ShmGroup {
     pub(crate) fn new(members: Members<'_>) -> Result<Option<Self>> {
         let board =
             (members.ranks.len() <= MAX_MEMBERS).then(|| Board::new(members)).transpose()?;
-        Ok(board.map(|board| Self { board, done: 0, phase: Phase::Fresh }))
+        Ok(board.map(|board| Self {
+            board,
+            done: 0,
+            phase: Phase::Fresh,
+            own: [0; REDUCE_EVERYWHERE / 2],
+        }))
     }
 
     /// The length that the call is cut along, and the bytes of it that the current chunk covers.
@@ -111,10 +118,14 @@ impl ShmGroup {
                     block[chunk.clone()].copy_from_slice(theirs);
                 }
             }
-            Collective::Allreduce { data, combine, .. } if !is_shared_out(board, len) => {
+            Collective::Allreduce { input, data, combine, .. } if !is_shared_out(board, len) => {
+                // Not from our stage: a CPU may give a line away when a peer reads it.
+                let own = &mut self.own[..len];
+                own.copy_from_slice(&input.unwrap_or(data)[chunk.clone()]);
+                let part = |member| if member == me { &*own } else { board.read(member, len) };
                 let data = &mut data[chunk];
-                data.copy_from_slice(board.read(0, len));
-                (1..size).for_each(|member| combine(data, board.read(member, len)));
+                data.copy_from_slice(part(0));
+                (1..size).for_each(|member| combine(data, part(member)));
             }
             Collective::Allreduce { input, data, element, combine, .. }
                 if self.phase == Phase::Posted =>

@@ -16,7 +16,7 @@ const LETTER_COST: usize = 256;
 
 impl Round<'_> {
     pub(crate) async fn barrier(&mut self) -> Result<()> {
-        if self.team.ranks.len() == 1 || self.offer(Collective::Barrier).await? {
+        if self.team.ranks.len() == 1 || self.offer(&mut Collective::Barrier).await? {
             return Ok(());
         }
         let team = self.team;
@@ -37,7 +37,7 @@ impl Round<'_> {
         if data.is_empty() {
             return Ok(());
         }
-        if self.offer(Collective::Broadcast { root, data }).await? {
+        if self.offer(&mut Collective::Broadcast { root, data }).await? {
             return self.pace(data.len()).await;
         }
         let team = self.team;
@@ -77,7 +77,7 @@ impl Round<'_> {
         if data.is_empty()
             || any_grouping
                 && self
-                    .offer(Collective::Allreduce { input, data, element, builtin, combine })
+                    .offer(&mut Collective::Allreduce { input, data, element, builtin, combine })
                     .await?
         {
             return Ok(());
@@ -142,7 +142,7 @@ impl Round<'_> {
     pub(crate) async fn allgather(&mut self, input: &[u8]) -> Result<Vec<u8>> {
         let mut output = vec![0; input.len() * self.team.ranks.len()];
         if !input.is_empty()
-            && !self.offer(Collective::Allgather { input, output: &mut output }).await?
+            && !self.offer(&mut Collective::Allgather { input, output: &mut output }).await?
         {
             let blocks = self.allgatherv(input).await?;
             self.lay_out(&blocks, &mut output)?;
@@ -158,7 +158,7 @@ impl Round<'_> {
     pub(crate) async fn alltoall(&mut self, input: &[u8]) -> Result<Vec<u8>> {
         let mut output = vec![0; input.len()];
         if !input.is_empty()
-            && !self.offer(Collective::Alltoall { input, output: &mut output }).await?
+            && !self.offer(&mut Collective::Alltoall { input, output: &mut output }).await?
         {
             let outgoing: Vec<_> = input.chunks(input.len() / self.team.ranks.len()).collect();
             let blocks = self.alltoallv(&outgoing).await?;

@@ -189,35 +189,38 @@ impl Round<'_> {
     }
 
     /// Runs `collective` in the backend, if it will. Says whether it did.
-    pub(super) async fn offer(&mut self, mut collective: Collective<'_>) -> Result<bool> {
+    pub(super) async fn offer(&mut self, collective: &mut Collective<'_>) -> Result<bool> {
         let (slot, engine) = (&*self.team.group, self.call.engine);
-        let support = lock(slot).as_ref().map(|(group, _)| group.supports(&collective));
+        let support = lock(slot).as_ref().map(|(group, _)| group.supports(collective));
         match support {
             None | Some(Support::No) => return Ok(false),
             Some(Support::IfAgreed) if !self.agreed => self.agree(Ok(())).await?,
             Some(_) => {}
         }
+        // Members in step are nanoseconds apart, which is less than a turn of the progress loop.
+        let mut retries = engine.idle.spins / 8;
         let mut wait = self.call.wait();
-        let error = loop {
-            let step = match &mut *lock(slot) {
-                Some((group, busy)) => {
-                    *busy = true;
+        let error = 'call: loop {
+            let member = {
+                let Some((group, busy)) = &mut *lock(slot) else {
+                    return Err(Error::Closed("the world has been finalized".into()));
+                };
+                *busy = true;
+                loop {
                     // SAFETY: the buffers stay borrowed until the call is done, abandoned or stranded.
-                    let step = unsafe { group.poll(&mut collective, self.fingerprint) };
-                    *busy = !matches!(step, Ok(Step::Done));
-                    step
+                    match unsafe { group.poll(collective, self.fingerprint) } {
+                        Ok(Step::Done) => {
+                            *busy = false;
+                            return Ok(true);
+                        }
+                        Ok(Step::Waiting(_)) if retries > 0 => retries -= 1,
+                        Ok(Step::Waiting(member)) => break member,
+                        Err(error) => break 'call engine.fail_with(&self.team.ranks, error),
+                    }
                 }
-                None => Err(Error::Closed("the world has been finalized".into())),
             };
-            let paused = match step {
-                Ok(Step::Done) => return Ok(true),
-                Ok(Step::Waiting(member)) => {
-                    let peer = member.and_then(|member| self.team.ranks.get(member).copied());
-                    self.pause(&mut wait, peer).await
-                }
-                Err(error) => Err(engine.fail_with(&self.team.ranks, error)),
-            };
-            if let Err(error) = paused {
+            let peer = member.and_then(|member| self.team.ranks.get(member).copied());
+            if let Err(error) = self.pause(&mut wait, peer).await {
                 break error;
             }
         };

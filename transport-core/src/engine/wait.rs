@@ -30,7 +30,7 @@ const LONG_IDLE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Idle {
     /// Fruitless polls before giving up the core: none if another rank needs it.
-    spins: u32,
+    pub(crate) spins: u32,
     repeats: AtomicU32,
     pub(crate) hook: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
 }

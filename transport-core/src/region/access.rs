@@ -71,19 +71,19 @@ impl Access {
         Self { handle: Arc::new(Handle { memory, team }), context: DEFAULT_CONTEXT }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn part(&self, rank: usize) -> Result<&Part> {
         let parts = &self.handle.memory.parts;
         parts.get(rank).ok_or_else(|| Error::RankOutOfRange { rank, size: parts.len() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn require_open(&self) -> Result<()> {
         self.handle.team.engine().alive()?;
         if self.handle.memory.is_open() { Ok(()) } else { Err(self.handle.memory.why_closed()) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bounds(&self, rank: usize, size: usize) -> Result<Bounds> {
         self.require_open()?;
         let bytes = self.part(rank)?.bytes;

@@ -199,13 +199,18 @@ impl Access {
     fn flush(&self, rank: usize) -> Result<()> {
         let call = self.flush_call();
         if !call.engine.tasks.is_empty() {
-            return call.engine.block_on(self.flushing(rank));
+            return self.flush_after_tasks(rank);
         }
         self.begin_flush(rank)?;
         flush_part(call, &self.handle.memory, rank)
     }
 
-    #[inline]
+    #[inline(never)]
+    fn flush_after_tasks(&self, rank: usize) -> Result<()> {
+        self.handle.team.engine().block_on(self.flushing(rank))
+    }
+
+    #[inline(always)]
     fn begin_flush(&self, rank: usize) -> Result<()> {
         self.require_open()?;
         self.handle.team.engine().count(|tally| &tally.flushes, 1);

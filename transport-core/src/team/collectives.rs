@@ -7,7 +7,7 @@ use crate::{
     collective::{Round, Signature, Turn},
     error::{Error, Result},
     request::Request,
-    transfer::{ALL, flush_contexts},
+    transfer::{ALL, flush_at_once, flush_contexts},
     value::{Landing, Value, bytes_of, decode},
 };
 
@@ -23,14 +23,22 @@ impl Team {
     }
 
     async fn meeting(&self, turn: Turn) -> Result<()> {
-        let mut round = turn.begin(&self.0, Signature::new("barrier")).await?;
+        let floor = match turn.now(&self.0, "barrier") {
+            Ok(floor) => floor,
+            Err(turn) => turn.come(&self.0, "barrier").await?,
+        };
+        let mut round = floor.begin(Signature::new("barrier"));
         // The others must not be left waiting because an owner refused one of our writes.
-        let flushed = flush_contexts(round.call, ALL).await;
+        let mut refusal = None;
+        if !flush_at_once(self.engine()) {
+            refusal = flush_contexts(round.call, ALL).await.err();
+        }
         // Only now: a member may be waiting for one of those writes before it comes here.
         if self.engine().config.check {
             round.agree(Ok(())).await?;
         }
-        round.barrier().await.and(flushed)
+        round.barrier().await?;
+        refusal.map_or(Ok(()), Err)
     }
 
     /// Copies `data` from `root` to every member, where it must have the same length.

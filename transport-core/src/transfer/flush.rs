@@ -7,7 +7,7 @@ use super::{
     pipeline::{pipeline, single},
 };
 use crate::{
-    engine::Call,
+    engine::{Call, Engine},
     error::Result,
     memory::{Memory, Route},
 };
@@ -65,7 +65,7 @@ pub(crate) async fn flush_parts<'a>(
 }
 
 /// Blocks on the flush of one part.
-#[inline]
+#[inline(always)]
 pub(crate) fn flush_part(call: Call<'_>, memory: &Memory, member: usize) -> Result<()> {
     #[inline(always)]
     fn flush(call: Call<'_>, path: Path<'_>) -> Result<()> {
@@ -80,6 +80,17 @@ pub(crate) fn flush_part(call: Call<'_>, memory: &Memory, member: usize) -> Resu
     flush(call, Path { memory, member, route: Route::Messages })?;
     fence(SeqCst);
     Ok(())
+}
+
+/// Flushes every context, if a fence is all that this takes.
+#[inline(always)]
+pub(crate) fn flush_at_once(engine: &Engine) -> bool {
+    let idle = engine.tasks.is_empty() && !engine.memories.any_dirty();
+    if idle {
+        engine.count(|tally| &tally.flushes, 1);
+        fence(SeqCst);
+    }
+    idle
 }
 
 /// Completes every operation that has been started in any of `contexts`.

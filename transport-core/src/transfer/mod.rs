@@ -6,7 +6,7 @@ mod pipeline;
 
 use std::{iter::once, sync::Arc};
 
-pub(crate) use flush::{ALL, flush_contexts, flush_part, flush_parts};
+pub(crate) use flush::{ALL, flush_at_once, flush_contexts, flush_part, flush_parts};
 pub(crate) use path::{Action, Piece};
 
 use self::{
@@ -71,14 +71,14 @@ impl Target<'_> {
     /// # Safety
     /// The piece must be in bounds and aligned, and its buffers valid.
     #[inline(always)]
-    pub(crate) unsafe fn run_one(self, piece: &Piece) -> Result<()> {
+    pub(crate) unsafe fn run_one(&self, piece: &Piece) -> Result<()> {
         match self.route {
             Some(route) if (1..=self.limit(route, piece)).contains(&piece.len) => {
                 let path = Path { memory: self.memory, member: self.member, route };
                 // SAFETY: the caller's promise, and the piece is within the route's limits.
                 unsafe { single(self.call, path, piece)? };
                 if piece.needs_flush() && self.record_writes(path, 1) {
-                    return flush_part(self.call, self.memory, self.member);
+                    return self.flush_overfull();
                 }
                 Ok(())
             }
@@ -87,15 +87,20 @@ impl Target<'_> {
         }
     }
 
+    #[cold]
+    fn flush_overfull(&self) -> Result<()> {
+        flush_part(self.call, self.memory, self.member)
+    }
+
     #[inline(never)]
-    unsafe fn run_whole(self, piece: &Piece) -> Result<()> {
+    unsafe fn run_whole(&self, piece: &Piece) -> Result<()> {
         // SAFETY: the promise given to `run_one`; `block_on` polls to the end.
         self.call.engine.block_on(unsafe { self.run(once(*piece)) })
     }
 
     /// Says whether it is time to flush.
-    #[inline]
-    fn record_writes(self, path: Path<'_>, writes: u64) -> bool {
+    #[inline(always)]
+    fn record_writes(&self, path: Path<'_>, writes: u64) -> bool {
         let unflushed = path.traffic().add(writes);
         self.call.engine.memories.mark_dirty(self.memory, self.member, self.context);
         unflushed >= MAX_UNFLUSHED
@@ -103,7 +108,7 @@ impl Target<'_> {
 
     /// The most bytes of `piece` that one post can carry.
     #[inline(always)]
-    fn limit(self, route: Route, piece: &Piece) -> usize {
+    fn limit(&self, route: Route, piece: &Piece) -> usize {
         let limits = &self.call.engine.limits;
         match (piece.action, route) {
             (Action::Atomic(atomic), _) if atomic.op == AtomicOp::CompareSwap => {

@@ -106,7 +106,9 @@ impl<'a> Path<'a> {
     pub(crate) unsafe fn post(self, engine: &Engine, piece: &Piece) -> Result<Posted> {
         // SAFETY: the caller's promise.
         unsafe {
-            let Some(window) = self.window() else { return self.send(engine, piece) };
+            let Some(window) = self.window() else {
+                return Self::send(engine, self.memory, self.member, piece);
+            };
             let offset = self.memory.parts[self.member].skew + piece.offset;
             let place = Place { member: self.member, offset };
             match &piece.action {
@@ -120,8 +122,13 @@ impl<'a> Path<'a> {
 
     /// # Safety
     /// As for [`post`](Self::post).
-    unsafe fn send(self, engine: &Engine, piece: &Piece) -> Result<Posted> {
-        let mut header = Header::new(Kind::Flush, self.memory.id, 0);
+    unsafe fn send(
+        engine: &Engine,
+        memory: &Memory,
+        member: usize,
+        piece: &Piece,
+    ) -> Result<Posted> {
+        let (peer, mut header) = (memory.ranks[member], Header::new(Kind::Flush, memory.id, 0));
         (header.offset, header.len) = (piece.offset as u64, piece.len as u64);
         let none = ptr::null();
         let (kind, inputs, output) = match piece.action {
@@ -141,12 +148,11 @@ impl<'a> Path<'a> {
         });
         let ticket = output.map(|output| {
             // SAFETY: the output has the piece's length, for as long as the ticket lasts.
-            let (ticket, token) =
-                unsafe { lock(&engine.replies).expect(self.peer(), output, piece.len) };
+            let (ticket, token) = unsafe { lock(&engine.replies).expect(peer, output, piece.len) };
             header.token = token;
             ticket
         });
-        let sent = engine.try_send(self.peer(), header, payload);
+        let sent = engine.try_send(peer, header, payload);
         if matches!(sent, Ok(true)) {
             return Ok(ticket.map_or(Posted::Done, Posted::Pending));
         }

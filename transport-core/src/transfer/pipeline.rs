@@ -3,9 +3,9 @@
 use super::path::{Path, Piece};
 use crate::{
     backend::{Posted, Ticket},
-    engine::Call,
+    engine::{Call, Engine},
     error::Result,
-    memory::Route,
+    memory::{Memory, Route},
 };
 
 const DEPTH: usize = 16;
@@ -84,25 +84,29 @@ pub(super) async unsafe fn pipeline<'a>(
 /// `piece` must meet the terms of [`Path::post`].
 #[inline(always)]
 pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Result<()> {
+    /// Takes the call and the path in parts, which can stay in registers until they are needed.
     #[inline(never)]
     unsafe fn rest(
-        call: Call<'_>,
-        path: Path<'_>,
+        (engine, memory): (&Engine, &Memory),
+        name: &'static str,
+        (member, route): (usize, Route),
         piece: &Piece,
         ticket: Option<Ticket>,
     ) -> Result<()> {
+        let (call, path) = (engine.call(name), Path { memory, member, route });
         let again = ticket.is_none().then_some((path, *piece));
         let started = ticket.map(|ticket| (path, ticket));
         // SAFETY: the caller's promise; `block_on` polls to the end.
         call.engine.block_on(unsafe { pipeline(call, started, again.into_iter()) })
     }
+    let (ends, way) = ((call.engine, path.memory), (path.member, path.route));
     // SAFETY: the caller's promise.
     unsafe {
         // Matched in place: copying a result that was only just written stalls the CPU.
         match path.post(call.engine, piece) {
             Ok(Posted::Done) => Ok(()),
-            Ok(Posted::Pending(ticket)) => rest(call, path, piece, Some(ticket)),
-            Ok(Posted::TryAgain) => rest(call, path, piece, None),
+            Ok(Posted::Pending(ticket)) => rest(ends, call.name, way, piece, Some(ticket)),
+            Ok(Posted::TryAgain) => rest(ends, call.name, way, piece, None),
             Err(error) => call.engine.watch(Err(error)),
         }
     }
