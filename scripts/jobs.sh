@@ -38,6 +38,17 @@ is_isolated() {
     [ $$ = 1 ] && [ "${JOBS_ISOLATED:-}" = "$0" ]
 }
 
+# await_link DEVICE [IP_OPTION...]: the kernel marks a link as running up to a second after it is set
+# up, and until then the libraries pass it over.
+await_link() {
+    for _ in {1..200}; do
+        [[ $(ip "${@:2}" link show "$1") != *"state UP"* ]] || return 0
+        sleep 0.05
+    done
+    echo "the link $1 did not come up" >&2
+    exit 1
+}
+
 # conda_install NAME PACKAGE...: makes the prefix target/conda/NAME, unless it exists.
 conda_install() {
     [ -d "$conda/$1/conda-meta" ] ||
