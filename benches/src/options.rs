@@ -93,19 +93,11 @@ fn count(most: u64) -> RangedU64ValueParser<usize> {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kib" => Some(10),
-        "m" | "mib" => Some(20),
-        "g" | "gib" => Some(30),
-        _ => None,
-    };
-    let bytes = shift.and_then(|shift| digits.parse::<usize>().ok()?.checked_mul(1 << shift));
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
     bytes
+        .and_then(|bytes| usize::try_from(bytes).ok())
         .filter(|&bytes| bytes <= MAX_BYTES)
-        .ok_or("expected a whole number of bytes, K, M or G (powers of 1024), up to 64G".into())
+        .ok_or("expected a number of bytes, K, M or G (powers of 1024), up to 64G".into())
 }
 
 #[cfg(test)]
@@ -115,10 +107,10 @@ mod tests {
     #[test]
     fn sizes_take_binary_units() {
         assert_eq!(
-            ["0", "8", "64k", "4 MiB"].map(|text| size(text).unwrap()),
-            [0, 8, 65536, 4 << 20]
+            ["0", "8", "64k", "4 MiB", "1.5M"].map(|text| size(text).unwrap()),
+            [0, 8, 65536, 4 << 20, 3 << 19]
         );
-        for bad in ["", "-1", "1.5M", "1MB", "65G", "99999999999999999999", "K", "８"] {
+        for bad in ["", "-1", "1,5M", "1X", "65G", "99999999999999999999", "K", "８"] {
             assert!(size(bad).is_err(), "{bad}");
         }
     }

@@ -10,10 +10,9 @@ use transport::{
 use crate::{
     arguments::{Out, Span, given},
     atomics::cells_of,
-    cells::Cells,
     enums::{atomic_op, number, transport_op},
+    erased::{Cells, Open, Stream},
     messages::transport_buffer,
-    phase::{Open, Stream},
     region::transport_region,
     request::{transport_request, waiting},
     status::{call, free, transport_status},

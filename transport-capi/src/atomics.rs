@@ -6,10 +6,10 @@ use transport::{Error, Ops, Result};
 
 use crate::{
     arguments::{Out, Span, given},
-    cells::{Cells, Operation},
     enums::{
         atomic_op, number, scalar, transport_comparison, transport_op, transport_type, with_type,
     },
+    erased::{Cells, Operation},
     region::{bytes_of, transport_region},
     request::{transport_request, waiting},
     status::transport_status,

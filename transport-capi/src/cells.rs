@@ -1,4 +1,4 @@
-//! An atomic domain whose type is known only at run time.
+//! An atomic domain of any type, behind untyped pointers.
 
 use std::ffi::c_void;
 
@@ -7,49 +7,10 @@ use transport::{AtomicOp, Atomics, Context, Error, Number, Region, Result, aggre
 use crate::{
     arguments::{Out, Span},
     enums::comparison,
-    phase::{self, Opening, Pending},
-    request::Ending,
+    erased::{Cells, Opening, Operation},
+    phase,
+    request::{Ending, Pending},
 };
-
-/// An operation on `count` adjacent cells. The pointers that it does not use may be null.
-pub(crate) struct Operation {
-    pub(crate) rank: usize,
-    pub(crate) index: usize,
-    pub(crate) op: AtomicOp,
-    pub(crate) count: usize,
-    pub(crate) operands: *const c_void,
-    pub(crate) expected: *const c_void,
-    pub(crate) old: *mut c_void,
-}
-
-/// Each unsafe method needs the pointers that it is given to be null or valid for the cells' type.
-pub(crate) trait Cells: Send + Sync {
-    fn bytes(&self) -> Result<Region<u8>>;
-
-    /// Another handle, in `context` or else in the same one.
-    fn bind(&self, context: Option<&Context>) -> Box<dyn Cells>;
-
-    fn begin(self: Box<Self>, op: AtomicOp, options: Options) -> Pending<Opening>;
-
-    unsafe fn apply(&self, operation: Operation, ending: Ending) -> Result<()>;
-
-    /// Puts `data` at `offset`, and then applies `signal` to one cell.
-    unsafe fn signal(
-        &self,
-        put: (&Region<u8>, usize, Span<u8>),
-        signal: Operation,
-        ending: Ending,
-    ) -> Result<()>;
-
-    unsafe fn watch(
-        &self,
-        index: usize,
-        how: u32,
-        value: *const c_void,
-        seen: *mut c_void,
-        ending: Ending,
-    ) -> Result<()>;
-}
 
 impl<T: Number> Cells for Atomics<T> {
     fn bytes(&self) -> Result<Region<u8>> {

@@ -15,6 +15,7 @@ mod cells;
 pub mod collectives;
 pub mod completion;
 pub mod enums;
+mod erased;
 pub mod messages;
 mod phase;
 pub mod reductions;

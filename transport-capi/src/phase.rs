@@ -1,42 +1,19 @@
-//! An aggregation phase whose type is known only at run time, and which owns what it borrows.
+//! An aggregation phase of any type, which owns what it borrows.
 
-use std::{ffi::c_void, pin::Pin, ptr::NonNull, sync::Arc};
+use std::{ffi::c_void, ptr::NonNull, sync::Arc};
 
 use transport::{
-    AtomicOp, Atomics, Error, Number, Request, Result,
+    AtomicOp, Atomics, Number, Request, Result,
     aggregate::{Aggregate, Fetcher, Gather, Options, Phase, Pusher, Reader},
     bytemuck,
 };
 
-use crate::{arguments::Span, cells::Cells, messages::transport_buffer};
-
-pub(crate) type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
-
-/// The phase, or else why not, with the cells that it was to own.
-pub(crate) type Opening = Result<Arc<dyn Open>, (Error, Box<dyn Cells>)>;
-
-pub(crate) trait Open: Send + Sync {
-    fn stream(self: Arc<Self>, fetching: bool) -> Box<dyn Stream>;
-
-    /// `None` if a stream is alive.
-    fn finish(self: Arc<Self>) -> Option<Request<Box<dyn Cells>>>;
-}
-
-pub(crate) trait Stream: Send {
-    /// Pushes to each `(ranks[i], indices[i])` in turn, counting in `pushed`.
-    ///
-    /// # Safety
-    /// `operands` must be null or hold as many of the cells' type.
-    unsafe fn push(
-        &mut self,
-        targets: [&[usize]; 2],
-        operands: *const c_void,
-        wait: bool,
-        pushed: &mut usize,
-    ) -> Result<()>;
-
-    fn results(self: Box<Self>) -> Pending<Result<transport_buffer>>;
-}
+use crate::{
+    arguments::Span,
+    erased::{Cells, Open, Opening, Stream},
+    messages::transport_buffer,
+    request::Pending,
+};
 
 /// A box that may move while its contents are borrowed.
 struct Moored<T>(NonNull<Atomics<T>>);

@@ -6,7 +6,7 @@ use transport::{Key, Region, Result, bytemuck};
 
 use crate::{
     arguments::{Out, Span, given},
-    cells::Cells,
+    erased::Cells,
     request::{transport_request, waiting},
     status::{call, free, transport_status},
     team::{team_of, transport_team},

@@ -1,7 +1,9 @@
 //! Operations that are under way.
 
 use std::{
-    mem, ptr,
+    mem,
+    pin::Pin,
+    ptr,
     sync::mpsc,
     task::{Context, Poll, Waker},
 };
@@ -10,9 +12,10 @@ use transport::{Error, Request, Result, Team, extend};
 
 use crate::{
     arguments::{Out, Span, given},
-    phase::Pending,
     status::{call, free, status_of, transport_status},
 };
+
+pub(crate) type Pending<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// An operation that has started.
 pub struct transport_request {

@@ -10,12 +10,12 @@ use transport_core::{
 };
 
 use crate::{
+    bootstrap::Shared,
     capabilities::{Engine, Version, describe},
     expose::Windows,
     ffi::Comm,
     group::MpiGroup,
     messages::Messages,
-    session::Shared,
     teams::{Team, Teams},
 };
 

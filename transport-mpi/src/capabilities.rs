@@ -7,9 +7,11 @@ use transport_core::{
     backend::{AtomicCost, Capabilities, Site},
 };
 
-use crate::{FLAVOR, Flavor, atomic::correct_atomics, ffi, messages::MAX_MESSAGE, status::check};
+use crate::{FLAVOR, Flavor, atomic::correct_atomics, ffi, status::check};
 
 pub(crate) const WINDOWS: &str = "TRANSPORT_MPI_WINDOWS";
+
+pub(crate) const MAX_MESSAGE: usize = 32 << 10;
 
 /// How many windows and communicators we keep at once. MPICH has 2,048 contexts for them, some of
 /// which are the host's. Open MPI has 65,535, but maps a file for each window.

@@ -15,10 +15,10 @@ use crate::{
     FLAVOR, Flavor,
     buffer::Buffer,
     capabilities::{Engine, Version},
-    ffi::{self, Comm, MPI_Aint, MPI_Win, constant},
+    ffi::{self, Comm, MPI_Aint, constant},
     library::Mpi,
     teams::{CONTEXTS, Team, Teams, Turn},
-    window::MpiWindow,
+    window::{MpiWindow, Opened, free},
 };
 
 /// Sizes are rounded up to this, so that the parts of an allocation are aligned and do not share
@@ -32,18 +32,6 @@ enum Way {
     AllocateShared,
     Allocate,
     Create(*mut u8),
-}
-
-/// A window in its passive epoch.
-pub(crate) struct Opened {
-    pub(crate) handle: MPI_Win,
-    pub(crate) engine: Engine,
-    /// The start of the caller's memory.
-    pub(crate) base: NonNull<u8>,
-    /// How far `base` is into the window. MPICH 4.0 over UCX moves a window's start back to a
-    /// multiple of 16, or to that of any registration that it overlaps.
-    pub(crate) skew: usize,
-    pub(crate) attached: bool,
 }
 
 pub(crate) struct Windows {
@@ -220,14 +208,5 @@ impl Windows {
         }
         let engine = Engine::of_window(&ffi::text(&name), &self.version);
         Ok((Opened { handle, engine, base, skew: skew.unwrap_or(0), attached }, usable))
-    }
-}
-
-/// Ends the epoch of `window`, which must be live, and frees it. Collective.
-pub(crate) unsafe fn free(mpi: &Mpi<'_>, window: &mut MPI_Win) -> Result<()> {
-    // SAFETY: the caller vouches for the window.
-    unsafe {
-        call!(mpi, MPI_Win_unlock_all(*window))?;
-        call!(mpi, MPI_Win_free(window))
     }
 }

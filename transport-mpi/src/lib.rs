@@ -18,6 +18,7 @@ mod status;
 
 mod atomic;
 mod backend;
+mod bootstrap;
 mod buffer;
 mod capabilities;
 mod expose;

@@ -17,12 +17,12 @@ use transport_core::{Error, Result, backend::lock};
 
 use crate::{
     buffer::Buffer,
+    capabilities::MAX_MESSAGE,
     ffi::{self, Comm, MPI_Request, MPI_Status, constant},
     library::{Guarded, Library, Mpi},
     teams::MESSAGE_TAG as TAG,
 };
 
-pub(crate) const MAX_MESSAGE: usize = 32 << 10;
 const RECEIVES: usize = 8;
 const SENDS: usize = 64;
 /// So that one slow peer cannot hold every slot.

@@ -1,6 +1,6 @@
 //! One world's hold on MPI, which is also how its ranks find each other.
 
-use std::{ffi::c_int, fmt, mem, slice, sync::Arc, thread, time::Duration};
+use std::{fmt, mem, sync::Arc, thread};
 
 use transport_core::{
     Error, Result, Settings,
@@ -9,7 +9,7 @@ use transport_core::{
 
 use crate::{
     backend::Backend,
-    buffer::Buffer,
+    bootstrap::Shared,
     ffi::{self, Comm, constant},
     library::{Guarded, Library, Mpi, wrong_thread},
     process::{self, Lease},
@@ -20,14 +20,6 @@ use crate::{
 ///
 /// It talks on private copies of the communicator, so it never sees the host's messages.
 pub struct Session(Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub(crate) library: Library,
-    pub(crate) lease: Lease,
-    comm: Guarded<Comm>,
-    rank: usize,
-    size: usize,
-}
 
 impl Session {
     /// Joins `MPI_COMM_WORLD`.
@@ -139,92 +131,4 @@ fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings, guest: bool) -> Result
         ));
     }
     Ok(any_thread)
-}
-
-impl Shared {
-    /// Gathers `counts[rank]` bytes from each rank.
-    fn gather(
-        &self,
-        mine: &[u8],
-        counts: &[u32],
-        progress: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Vec<Vec<u8>>> {
-        let total: usize = counts.iter().map(|&count| count as usize).sum();
-        if c_int::try_from(total).is_err() {
-            return Err(Error::Invalid(format!("cannot gather {total} bytes: the limit is 2 GiB")));
-        }
-        let starts = counts.iter().scan(0, |next, count| Some(mem::replace(next, *next + count)));
-        let layout: Vec<u32> = counts.iter().copied().chain(starts).collect();
-        let table: Vec<u8> = layout.iter().flat_map(|number| number.to_ne_bytes()).collect();
-        let (input, table) = (Buffer::copy_of(mine), Buffer::copy_of(&table));
-        let (output, byte) = (Buffer::new(total), constant!(RSMPI_UINT8_T));
-        let mut request = constant!(RSMPI_REQUEST_NULL);
-        // SAFETY: the buffers fit the counts, and are read and freed only once the request is done.
-        unsafe {
-            self.comm.with(&self.library, |mpi, comm| {
-                let (from, len, to) = (input.at(0), mine.len() as c_int, output.at(0));
-                let (counts, starts, request) =
-                    (table.at(0), table.at(4 * self.size), &mut request);
-                call!(
-                    mpi,
-                    MPI_Iallgatherv(from, len, byte, to, counts, starts, byte, **comm, request)
-                )
-            })?;
-            self.library.wait_until("MPI_Iallgatherv", None, || {
-                progress()?;
-                self.library.enter()?.test(&mut request)
-            })?;
-            let part = |(&count, &start): (&u32, &u32)| {
-                slice::from_raw_parts(output.at(start as usize), count as usize).to_vec()
-            };
-            let all = counts.iter().zip(&layout[self.size..]).map(part).collect();
-            [input, table, output].into_iter().for_each(|buffer| buffer.free());
-            Ok(all)
-        }
-    }
-}
-
-impl Bootstrap for Shared {
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn size(&self) -> usize {
-        self.size
-    }
-
-    fn allgather(
-        &self,
-        mine: &[u8],
-        progress: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Vec<Vec<u8>>> {
-        let len = u32::try_from(mine.len()).unwrap_or(u32::MAX);
-        let lens = self.gather(&len.to_le_bytes(), &vec![4; self.size], progress)?.concat();
-        let lens: Vec<_> = lens.as_chunks().0.iter().map(|&len| u32::from_le_bytes(len)).collect();
-        self.gather(mine, &lens, progress)
-    }
-
-    fn finalize(&self) -> Result<()> {
-        let mut comm = self.comm.close(&self.library)?;
-        let mpi = self.library.enter()?;
-        // SAFETY: the communicator is ours, and was live until now.
-        unsafe { call!(mpi, MPI_Comm_free(&mut comm.0)) }?;
-        self.lease.end(true);
-        Ok(())
-    }
-
-    fn abort(&self, status: i32) {
-        let Some(mpi) = self.library.try_enter(Duration::from_millis(500)) else { return };
-        let mut ended = 0;
-        // SAFETY: the world communicator is live unless MPI has ended.
-        let aborted = unsafe {
-            call!(mpi, MPI_Finalized(&mut ended)).and_then(|()| match ended {
-                0 => call!(mpi, MPI_Abort(ffi::RSMPI_COMM_WORLD, status)),
-                _ => Ok(()),
-            })
-        };
-        if let Err(error) = aborted {
-            transport_core::backend::warn(error);
-        }
-    }
 }

@@ -22,11 +22,11 @@ use transport_core::{
 };
 
 use crate::{
+    bootstrap::Shared,
     buffer::Buffer,
     capabilities::MAX_CONTEXTS,
     ffi::{self, Comm, constant},
     library::{Guarded, Library},
-    session::Shared,
 };
 
 pub(crate) const MESSAGE_TAG: c_int = 0;

@@ -28,7 +28,6 @@ use transport_core::{
 use crate::{
     buffer::Buffer,
     capabilities::{Engine, MAX_ATOMIC_COUNT},
-    expose::Opened,
     ffi::{MPI_Aint, MPI_Request, MPI_Win, constant},
     library::{Guarded, Mpi},
     teams::{Team, Teams},
@@ -39,6 +38,18 @@ const MAX_STAGED: usize = 8 * MAX_ATOMIC_COUNT;
 const STAGE: usize = 1024 * LINE;
 /// The stage's first line receives the answers to knocks.
 const LINE: usize = 64;
+
+/// A window in its passive epoch.
+pub(crate) struct Opened {
+    pub(crate) handle: MPI_Win,
+    pub(crate) engine: Engine,
+    /// The start of the caller's memory.
+    pub(crate) base: NonNull<u8>,
+    /// How far `base` is into the window. MPICH 4.0 over UCX moves a window's start back to a
+    /// multiple of 16, or to that of any registration that it overlaps.
+    pub(crate) skew: usize,
+    pub(crate) attached: bool,
+}
 
 pub(crate) struct MpiWindow {
     teams: Arc<Teams>,
@@ -241,5 +252,14 @@ impl MpiWindow {
             }?;
             Ok(epoch.requests.push(request, Some(member)))
         })
+    }
+}
+
+/// Ends the epoch of `window`, which must be live, and frees it. Collective.
+pub(crate) unsafe fn free(mpi: &Mpi<'_>, window: &mut MPI_Win) -> Result<()> {
+    // SAFETY: the caller vouches for the window.
+    unsafe {
+        call!(mpi, MPI_Win_unlock_all(*window))?;
+        call!(mpi, MPI_Win_free(window))
     }
 }

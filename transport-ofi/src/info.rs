@@ -1,34 +1,21 @@
-//! Loading the library, and asking it what it offers.
+//! Asking the library what it offers.
 
 use std::{
-    ffi::{CStr, CString, c_char, c_int},
+    ffi::{CString, c_int},
     ptr::{self, NonNull},
-    sync::OnceLock,
 };
 
 use libfabric_sys::*;
 use transport_core::{Error, Result};
 
-use crate::{buffers::BUFFER, modes::Modes, options::Options, select::Route, status::check};
-
-/// The first call loads the library, so make it under [`crate::signals::preserving`].
-pub(crate) fn functions() -> Result<&'static Functions> {
-    static LOADED: OnceLock<Result<Functions>> = OnceLock::new();
-    let missing = |error| Error::Unavailable(format!("libfabric cannot be loaded: {error}"));
-    // SAFETY: the library is never unloaded, and the caller undoes its signal handlers.
-    LOADED.get_or_init(|| unsafe { load() }.map_err(missing)).as_ref().map_err(Error::clone)
-}
-
-/// # Safety
-///
-/// `string` must be a C string or null.
-pub(crate) unsafe fn text(string: *const c_char) -> String {
-    if string.is_null() {
-        return String::new();
-    }
-    // SAFETY: by the contract.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
-}
+use crate::{
+    buffers::BUFFER,
+    load::{functions, text},
+    modes::Modes,
+    options::Options,
+    select::Route,
+    status::check,
+};
 
 /// A list of `fi_info` that we must free.
 pub(crate) struct Info(NonNull<fi_info>, &'static Functions);

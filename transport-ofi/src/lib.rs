@@ -19,6 +19,7 @@ mod connect;
 mod endpoint;
 mod info;
 mod library;
+mod load;
 mod messages;
 mod modes;
 mod options;

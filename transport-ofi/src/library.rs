@@ -6,7 +6,8 @@ use libfabric_sys::*;
 use transport_core::{Error, Result};
 
 use crate::{
-    info::{Info, Traits, functions},
+    info::{Info, Traits},
+    load::functions,
     registry::Registry,
     status::check,
 };

@@ -11,12 +11,11 @@ use crate::modes::Modes;
 
 const DEVICES: &str = "TRANSPORT_OFI_DEVICES";
 const NO_TCP: &str = "TRANSPORT_NO_TCP";
-const ATOMICS: &str = "TRANSPORT_OFI_ATOMICS";
 const AUTO_PROGRESS: &str = "TRANSPORT_OFI_AUTO_PROGRESS";
 const MODES: &str = "TRANSPORT_OFI_MODES";
 
 /// The variables that this backend reads.
-pub const SETTINGS: &[&str] = &[DEVICES, NO_TCP, ATOMICS, AUTO_PROGRESS, MODES];
+pub const SETTINGS: &[&str] = &[DEVICES, NO_TCP, AUTO_PROGRESS, MODES];
 
 /// Reports a bad value in any of [`SETTINGS`], without loading the library.
 pub fn check_settings(settings: &Settings) -> Result<()> {
@@ -42,18 +41,10 @@ impl Options {
             let name = |name: &str| Some(name.trim().to_owned()).filter(|name| !name.is_empty());
             list.split(',').map(name).collect()
         })?;
-        let cost = |site, coherent| Some(AtomicCost::new(site, coherent));
-        let sites = [
-            ("auto", None),
-            ("owner", cost(Site::Owner, true)),
-            ("software", cost(Site::Software, true)),
-            ("adapter", cost(Site::Adapter, false)),
-            ("coherent-adapter", cost(Site::Adapter, true)),
-        ];
         Ok(Self {
             devices: devices.unwrap_or_default(),
             no_tcp: settings.flag(NO_TCP)?.unwrap_or(false),
-            atomics: settings.choice(ATOMICS, &sites)?.flatten(),
+            atomics: AtomicCost::from_settings(settings)?,
             auto_progress: settings.flag(AUTO_PROGRESS)?.unwrap_or(false),
             forced: settings.choice(MODES, Modes::ADAPTERS)?,
             timeout: settings.timeout()?,

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use transport_core::{Error, Result};
 
-use crate::info::{functions, text};
+use crate::load::{functions, text};
 
 pub(crate) const TRY_AGAIN: isize = -libc::EAGAIN as isize;
 

@@ -18,6 +18,7 @@ mod job;
 mod model;
 mod origin;
 mod packet;
+mod post;
 mod scheduler;
 mod segment;
 mod target;

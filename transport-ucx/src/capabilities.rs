@@ -8,11 +8,14 @@ use transport_core::{
 use crate::{
     atomic,
     library::{Library, version},
-    messages::MAX_MESSAGE,
+    report::{lines, resources},
 };
 
 /// UCX's transports that stay within a node. Those of them that have atomics use the CPU's.
 const WITHIN_NODE: [&str; 6] = ["self", "sysv", "posix", "xpmem", "cma", "knem"];
+
+/// With UCX's headers, this just fits one segment of its TCP transport.
+pub(crate) const MAX_MESSAGE: usize = 64 * 1024 - 64;
 
 /// The largest single transfer, which keeps clear of the 32-bit lengths inside UCX's transports.
 const MAX_TRANSFER: usize = 1 << 30;
@@ -94,16 +97,6 @@ impl Traits {
         }
         caps
     }
-}
-
-fn lines(report: &str) -> impl Iterator<Item = &str> {
-    report.lines().map(|line| line.trim_start_matches(['#', ' ']))
-}
-
-/// The transports that a context's report lists, each with its device.
-pub(crate) fn resources(report: &str) -> impl Iterator<Item = (&str, &str)> {
-    let listed = lines(report).filter(|line| line.starts_with("resource "));
-    listed.filter_map(|line| line.split_whitespace().last()?.split_once('/'))
 }
 
 fn within_node(transport: &str) -> bool {

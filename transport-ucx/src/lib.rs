@@ -14,6 +14,7 @@
 mod atomic;
 mod capabilities;
 mod card;
+mod inbox;
 mod library;
 mod memory;
 mod messages;
@@ -21,6 +22,7 @@ mod options;
 mod peers;
 mod pool;
 mod probe;
+mod report;
 mod status;
 mod window;
 mod worker;
@@ -37,7 +39,7 @@ use transport_core::{
 };
 
 use crate::{
-    capabilities::Traits, card::Card, library::Library, memory::Memory, messages::Arrivals,
+    capabilities::Traits, card::Card, inbox::Arrivals, library::Library, memory::Memory,
     options::Options, window::UcxWindow, worker::Shared,
 };
 

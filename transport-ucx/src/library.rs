@@ -9,7 +9,7 @@ use std::{
 use transport_core::{Error, Result, backend::Startup};
 use ucx_sys::*;
 
-use crate::{capabilities::resources, status::check};
+use crate::{report::resources, status::check};
 
 /// The handles of one rank. Not `Sync`, so UCX's calls are serialised as it was promised.
 ///

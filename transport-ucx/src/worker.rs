@@ -11,15 +11,19 @@ use transport_core::{
 };
 
 use crate::{
+    capabilities::MAX_MESSAGE,
+    inbox::{Arrivals, Inbox},
     library::Library,
     memory::Key,
-    messages::{Arrivals, Inbox, MAX_MESSAGE, SEND_SLOTS},
     peers::Peers,
     pool::Pool,
 };
 
 /// The largest put or get that goes through a slot's buffer.
 pub(crate) const BOUNCE_BYTES: usize = 1024;
+
+/// How many messages may be on their way out.
+const SEND_SLOTS: usize = 32;
 
 const OPERATION_SLOTS: usize = 256;
 

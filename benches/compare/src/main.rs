@@ -6,6 +6,7 @@ mod plan;
 mod plot;
 mod programs;
 mod report;
+mod row;
 mod samples;
 
 use std::{fs, num::NonZeroUsize, path::PathBuf, process::ExitCode};

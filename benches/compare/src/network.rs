@@ -1,9 +1,6 @@
 //! The networks, each with the same settings for our side and for the C peer on it.
 
-use crate::{
-    job::{Environment, Job, Reading},
-    programs::Program,
-};
+use crate::job::{Environment, Job, Program, Reading};
 
 /// A benchmark and its size.
 #[derive(Clone, Copy)]

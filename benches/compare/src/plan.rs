@@ -1,9 +1,5 @@
 //! What is compared with what, and the target of each row.
 
-use std::iter::once;
-
-use serde::Serialize;
-
 use crate::{
     job::{Job, Reading},
     network::{
@@ -11,6 +7,7 @@ use crate::{
         Work::{self, Graph, Transfer, Updates},
     },
     plot::{Curve, Plot},
+    row::{Named, Row, Target},
 };
 
 const MIB: usize = 1 << 20;
@@ -21,39 +18,12 @@ const UPDATES: usize = 10_000_000;
 const SIZES: [usize; 9] = [1, 8, 64, 512, 4096, 32 << 10, 256 << 10, MIB, 4 * MIB];
 const BUFFERS: [usize; 7] = [16, 64, 256, 1024, 4096, 16_384, 65_536];
 
-/// A job with its name in a table or legend.
-pub(crate) type Named = (String, Job);
-
-pub(crate) struct Row {
-    pub(crate) table: &'static str,
-    pub(crate) name: String,
-    pub(crate) ours: Job,
-    /// The fastest of these counts.
-    pub(crate) rivals: Vec<Named>,
-    /// What the hardware allows, for scale.
-    pub(crate) limit: Option<Job>,
-    pub(crate) target: Target,
-}
-
-/// At least `ratio` times as fast, or else no more than `slack_ns` slower.
-#[derive(Clone, Copy, Serialize)]
-pub(crate) struct Target {
-    pub(crate) ratio: f64,
-    pub(crate) slack_ns: Option<f64>,
-}
-
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) rows: Vec<Row>,
     pub(crate) plots: Vec<Plot>,
     /// The table that new rows join.
     table: &'static str,
-}
-
-impl Row {
-    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
-        once(&self.ours).chain(self.rivals.iter().map(|(_, job)| job)).chain(&self.limit)
-    }
 }
 
 impl Plan {

@@ -5,21 +5,26 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
+    time::Instant,
 };
 
-use crate::{Result, job::Job};
+use serde_json::Value;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Program {
-    Transport,
-    TransportOnMpich,
-    OpenMpi,
-    Mpich,
-    Shmem,
-    Ofi,
-    Ucx,
-    Bare,
-}
+use crate::{
+    Result,
+    job::{Environment, Figure, Job, Program, Reading},
+};
+
+/// Keeps every library off the real interfaces, and lets Open MPI run as root in a container.
+const EVERYWHERE: Environment = &[
+    ("OMPI_MCA_btl_tcp_if_include", "lo"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("UCX_NET_DEVICES", "lo"),
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+];
+
+const TIMEOUT_SECONDS: &str = "60";
 
 /// Where each program that the plan needs is.
 pub(crate) struct Programs(BTreeMap<Program, PathBuf>);
@@ -54,8 +59,24 @@ impl Programs {
         Ok(Self(paths))
     }
 
+    pub(crate) fn run(&self, job: &Job) -> Result<Figure> {
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "--kill-after=5", TIMEOUT_SECONDS]);
+        command.args(self.command_line(job));
+        command.envs(EVERYWHERE.iter().chain(job.environment).copied());
+        let start = Instant::now();
+        let printed = output(&mut command)?;
+        let elapsed = start.elapsed().as_secs_f64();
+        match job.reading {
+            Reading::Value(line) => read(&printed, line, "value"),
+            Reading::Memory => read(&printed, 0, "library_bytes")
+                .map(|bytes| Figure { value: bytes.value / 1024.0, unit: "KiB".into() }),
+            Reading::Elapsed => Ok(Figure { value: elapsed * 1e3, unit: "ms".into() }),
+        }
+    }
+
     /// The words that start `job`. The peers pin themselves, as `transport` pins its ranks.
-    pub(crate) fn command_line(&self, job: &Job) -> Vec<OsString> {
+    fn command_line(&self, job: &Job) -> Vec<OsString> {
         let ranks = job.ranks.to_string();
         let launcher: &[&str] = match job.program {
             Program::OpenMpi => {
@@ -84,7 +105,7 @@ fn compile(compiler: &str, source: &str, package: Option<&str>, to: PathBuf) -> 
 }
 
 /// What `command` prints, if it succeeds.
-pub(crate) fn output(command: &mut Command) -> Result<String> {
+fn output(command: &mut Command) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
     let output = command.output().map_err(|error| format!("cannot run {name}: {error}"))?;
     if !output.status.success() {
@@ -92,4 +113,35 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
         return Err(format!("{}: {}", output.status, String::from_utf8_lossy(&said).trim()).into());
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Libraries print their warnings among the JSON lines, which is why others are passed over.
+fn read(printed: &str, line: usize, field: &str) -> Result<Figure> {
+    let json = printed.lines().filter(|line| line.starts_with('{')).nth(line);
+    let json = json.ok_or_else(|| format!("it printed no result: {printed:?}"))?;
+    let row: Value = serde_json::from_str(json)?;
+    if row["verified"] != true {
+        return Err(format!("its data was not verified: {json}").into());
+    }
+    match (row[field].as_f64(), row["unit"].as_str()) {
+        (Some(value), Some(unit)) if value > 0.0 => Ok(Figure { value, unit: unit.into() }),
+        _ => Err(format!("it gave no positive {field} with a unit: {json}").into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_verified_positive_figure_is_read() {
+        let row =
+            |value, verified| format!(r#"{{"value":{value},"unit":"ns","verified":{verified}}}"#);
+        let printed = format!("UCX WARN\n{}\n{}\n", row("3", true), row("2.5", true));
+        assert_eq!(read(&printed, 1, "value").unwrap(), Figure { value: 2.5, unit: "ns".into() });
+        for bad in [row("3", false), row("0", true), row("-1", true), row("null", true), "".into()]
+        {
+            assert!(read(&bad, 0, "value").is_err(), "accepted {bad:?}");
+        }
+    }
 }

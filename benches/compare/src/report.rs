@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::{
     job::{Figure, Job},
-    plan::{Plan, Row, Target},
+    plan::Plan,
+    row::{Row, Target},
     samples::{Ratio, Samples},
 };
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::{
     job::{Figure, Job},
-    plan::{Named, Row},
     programs::Programs,
+    row::{Named, Row},
 };
 
 /// Each job's figures by round, or why it failed.
@@ -29,7 +29,7 @@ impl Samples {
         if let Ok(figures) = entry
             && figures.len() <= round
         {
-            match job.run(programs) {
+            match programs.run(job) {
                 Ok(figure) => figures.push(figure),
                 Err(error) => *entry = Err(error.to_string()),
             }

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use crate::op::{AtomicOp, Ops, Scalar};
+use crate::{
+    error::Result,
+    op::{AtomicOp, Ops, Scalar},
+    settings::Settings,
+};
 
 /// The peers and memory that [`Capabilities`] describe. The default is a peer on another node and
 /// memory that the backend allocated.
@@ -65,6 +69,20 @@ impl AtomicCost {
     /// Sets both fields.
     pub const fn new(site: Site, cpu_coherent: bool) -> Self {
         Self { site, cpu_coherent }
+    }
+
+    /// What `TRANSPORT_ATOMICS` says of a library's atomics. The safe layer corrects every
+    /// backend's claims by it, so a backend reads it only if it changes what can be offered.
+    pub fn from_settings(settings: &Settings) -> Result<Option<Self>> {
+        let cost = |site, coherent| Some(Self::new(site, coherent));
+        let choices = [
+            ("auto", None),
+            ("owner", cost(Site::Owner, true)),
+            ("software", cost(Site::Software, false)),
+            ("adapter", cost(Site::Adapter, false)),
+            ("coherent-adapter", cost(Site::Adapter, true)),
+        ];
+        Ok(settings.choice("TRANSPORT_ATOMICS", &choices)?.flatten())
     }
 }
 

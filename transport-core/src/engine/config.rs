@@ -50,19 +50,11 @@ pub(crate) struct Config {
 
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        let cost = |site, coherent| Some(AtomicCost::new(site, coherent));
-        let atomics = [
-            ("auto", None),
-            ("owner", cost(Site::Owner, true)),
-            ("software", cost(Site::Software, false)),
-            ("adapter", cost(Site::Adapter, false)),
-            ("coherent-adapter", cost(Site::Adapter, true)),
-        ];
         let drivers =
             [("calls", Driver::Calls), ("host", Driver::Host), ("thread", Driver::Thread)];
         let max_transfer = settings.number("TRANSPORT_MAX_TRANSFER", 8..=usize::MAX)?;
         Ok(Self {
-            atomics: settings.choice("TRANSPORT_ATOMICS", &atomics)?.flatten(),
+            atomics: AtomicCost::from_settings(settings)?,
             check: settings.flag("TRANSPORT_CHECK")?.unwrap_or(cfg!(debug_assertions)),
             counters: settings.flag("TRANSPORT_COUNTERS")?.unwrap_or(false),
             max_transfer: max_transfer.unwrap_or(usize::MAX),

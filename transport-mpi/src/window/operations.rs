@@ -11,11 +11,10 @@ use transport_core::{
     backend::{Atomic, Place, Posted, Reach, Ticket, Window},
 };
 
-use super::{Effect, MAX_STAGED, MpiWindow};
+use super::{Effect, MAX_STAGED, MpiWindow, free};
 use crate::{
     atomic::{datatype, operator},
     capabilities::Engine,
-    expose,
     ffi::constant,
     teams::CONTEXTS,
 };
@@ -151,7 +150,7 @@ unsafe impl Window for MpiWindow {
         let _turn = self.teams.turn(&self.team, true)?;
         // SAFETY: every member frees the window in this turn, which completes what was staged.
         unsafe {
-            expose::free(&library.enter()?, &mut epoch.handle)?;
+            free(&library.enter()?, &mut epoch.handle)?;
             epoch.stage.into_iter().for_each(|stage| stage.free());
         }
         CONTEXTS.fetch_sub(1, SeqCst);

@@ -1,11 +1,13 @@
-//! Atomic operations.
+//! Atomic domains, and operations on one cell.
+
+mod requests;
+mod slices;
 
 use std::{fmt, ops::Deref, slice, sync::Arc};
 
 use super::{
     Exclusive, Handle, Region,
     domain::{Domain, Form, check_ops},
-    shape::Shape::{self, Indexed, Run},
 };
 use crate::{
     backend::{AtomicCost, Site, cpu},
@@ -180,154 +182,6 @@ impl<T: Number> Atomics<T> {
         self.one(rank, index, op.into(), Form::Fetch, [operand; 2])
     }
 
-    /// [`update`](Self::update) on adjacent cells. Each cell is atomic, the slice is not.
-    pub fn update_slice(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operands: &[T],
-    ) -> Result<()> {
-        self.many(rank, Run(index), op.into(), Form::Update, [operands; 2], &mut [])
-    }
-
-    /// [`fetch`](Self::fetch) on adjacent cells, into `old`.
-    pub fn fetch_slice(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operands: &[T],
-        old: &mut [T],
-    ) -> Result<()> {
-        self.many(rank, Run(index), op.into(), Form::Fetch, [operands; 2], old)
-    }
-
-    /// [`compare_swap`](Self::compare_swap) on adjacent cells, into `old`.
-    pub fn compare_swap_slice(
-        &self,
-        rank: usize,
-        index: usize,
-        expected: &[T],
-        values: &[T],
-        old: &mut [T],
-    ) -> Result<()> {
-        self.many(rank, Run(index), AtomicOp::CompareSwap, Form::Compare, [values, expected], old)
-    }
-
-    /// [`update`](Self::update) on the cells at `indices`, several at a time and in any order.
-    pub fn update_indexed(
-        &self,
-        rank: usize,
-        indices: &[usize],
-        op: impl Into<AtomicOp>,
-        operands: &[T],
-    ) -> Result<()> {
-        self.many(rank, Indexed(indices.into()), op.into(), Form::Update, [operands; 2], &mut [])
-    }
-
-    /// [`fetch`](Self::fetch) on the cells at `indices`, several at a time and in any order.
-    pub fn fetch_indexed(
-        &self,
-        rank: usize,
-        indices: &[usize],
-        op: impl Into<AtomicOp>,
-        operands: &[T],
-        old: &mut [T],
-    ) -> Result<()> {
-        self.many(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands; 2], old)
-    }
-
-    /// [`update`](Self::update), without blocking.
-    pub fn update_async(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operand: T,
-    ) -> Request<()> {
-        self.start(rank, Run(index), op.into(), Form::Update, [vec![operand], vec![]]).map(drop)
-    }
-
-    /// [`fetch`](Self::fetch), without blocking.
-    pub fn fetch_async(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operand: T,
-    ) -> Request<T> {
-        self.start(rank, Run(index), op.into(), Form::Fetch, [vec![operand], vec![]])
-            .map(|old| old[0])
-    }
-
-    /// [`compare_swap`](Self::compare_swap), without blocking.
-    pub fn compare_swap_async(
-        &self,
-        rank: usize,
-        index: usize,
-        expected: T,
-        value: T,
-    ) -> Request<T> {
-        self.compare_swap_slice_async(rank, index, vec![expected], vec![value]).map(|old| old[0])
-    }
-
-    /// [`update_slice`](Self::update_slice), without blocking.
-    pub fn update_slice_async(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operands: Vec<T>,
-    ) -> Request<()> {
-        self.start(rank, Run(index), op.into(), Form::Update, [operands, vec![]]).map(drop)
-    }
-
-    /// [`fetch_slice`](Self::fetch_slice), without blocking.
-    pub fn fetch_slice_async(
-        &self,
-        rank: usize,
-        index: usize,
-        op: impl Into<AtomicOp>,
-        operands: Vec<T>,
-    ) -> Request<Vec<T>> {
-        self.start(rank, Run(index), op.into(), Form::Fetch, [operands, vec![]])
-    }
-
-    /// [`compare_swap_slice`](Self::compare_swap_slice), without blocking.
-    pub fn compare_swap_slice_async(
-        &self,
-        rank: usize,
-        index: usize,
-        expected: Vec<T>,
-        values: Vec<T>,
-    ) -> Request<Vec<T>> {
-        self.start(rank, Run(index), AtomicOp::CompareSwap, Form::Compare, [values, expected])
-    }
-
-    /// [`update_indexed`](Self::update_indexed), without blocking.
-    pub fn update_indexed_async(
-        &self,
-        rank: usize,
-        indices: Vec<usize>,
-        op: impl Into<AtomicOp>,
-        operands: Vec<T>,
-    ) -> Request<()> {
-        self.start(rank, Indexed(indices.into()), op.into(), Form::Update, [operands, vec![]])
-            .map(drop)
-    }
-
-    /// [`fetch_indexed`](Self::fetch_indexed), without blocking.
-    pub fn fetch_indexed_async(
-        &self,
-        rank: usize,
-        indices: Vec<usize>,
-        op: impl Into<AtomicOp>,
-        operands: Vec<T>,
-    ) -> Request<Vec<T>> {
-        self.start(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands, vec![]])
-    }
-
     /// Whether [`update`](Self::update) would accept these arguments.
     pub(super) fn check_update(&self, rank: usize, index: usize, op: AtomicOp) -> Result<()> {
         self.domain.check(op, Form::Update)?;
@@ -372,39 +226,6 @@ impl<T: Number> Atomics<T> {
             self.team().engine().progress_now_and_then();
         }
         Ok(old)
-    }
-
-    fn many(
-        &self,
-        rank: usize,
-        shape: Shape<'_>,
-        op: AtomicOp,
-        form: Form,
-        inputs: [&[T]; 2],
-        old: &mut [T],
-    ) -> Result<()> {
-        let operation = self.domain.operation(op, form, inputs, old)?;
-        // SAFETY: as in `routed`.
-        unsafe { self.access.blocking(rank, shape, operation) }
-    }
-
-    fn start(
-        &self,
-        rank: usize,
-        shape: Shape<'static>,
-        op: AtomicOp,
-        form: Form,
-        inputs: [Vec<T>; 2],
-    ) -> Request<Vec<T>> {
-        let domain = self.domain;
-        let old = vec![T::default(); if form == Form::Update { 0 } else { inputs[0].len() }];
-        // SAFETY: the operation points into these three vectors, and the cells are aligned.
-        let request = unsafe {
-            self.access.start(rank, shape, (inputs, old), move |([operands, expected], old)| {
-                domain.operation(op, form, [operands, expected], old)
-            })
-        };
-        request.map(|(_, old)| old)
     }
 }
 

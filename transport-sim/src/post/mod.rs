@@ -1,10 +1,8 @@
-//! The posting side of a rank: its queues and its tickets.
+//! Posting messages and operations, and completing them.
 
 mod launch;
 
-use std::collections::{BTreeMap, VecDeque};
-
-use transport_core::backend::{Posted, Ticket};
+use transport_core::backend::Posted;
 
 use crate::{
     buffers::{Input, Output},
@@ -20,42 +18,6 @@ const MESSAGES: usize = 64;
 
 /// A put of up to this many bytes is copied, so that its buffer is free at once.
 const INJECT: usize = 4096;
-
-#[derive(Default)]
-pub(crate) struct Origin {
-    /// The operations that are under way.
-    flying: BTreeMap<Id, Access>,
-    tickets: BTreeMap<Id, Awaited>,
-    /// Each flush's ticket and segment, and how many earlier writes it still waits for.
-    flushes: Vec<(Id, Id, usize)>,
-    undelivered: BTreeMap<usize, usize>,
-    /// Writes that nothing has forced out yet.
-    pub(crate) withheld: Vec<Packet>,
-    /// What leaves only in this rank's progress. A put's data is not even read until then.
-    deferred: VecDeque<(Packet, Option<Input>)>,
-}
-
-#[derive(Default)]
-struct Awaited {
-    output: Option<Output>,
-    /// Set once it is done.
-    result: Option<Vec<u8>>,
-}
-
-impl Origin {
-    pub(crate) fn needs_progress(&self) -> bool {
-        !self.deferred.is_empty()
-    }
-
-    pub(crate) fn is_sending(&self, peer: usize) -> bool {
-        self.deferred.iter().any(|(packet, _)| packet.access.is_none() && packet.target == peer)
-    }
-
-    fn ticket(&mut self, id: Id, output: Option<Output>) -> Posted {
-        self.tickets.insert(id, Awaited { output, result: None });
-        Posted::Pending(Ticket(id as usize))
-    }
-}
 
 impl Cluster {
     pub(crate) fn send(&mut self, rank: usize, target: usize, parts: &[&[u8]]) -> bool {
