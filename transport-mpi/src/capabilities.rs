@@ -11,7 +11,8 @@ use crate::{FLAVOR, Flavor, atomic::correct_atomics, ffi, status::check};
 
 pub(crate) const WINDOWS: &str = "TRANSPORT_MPI_WINDOWS";
 
-pub(crate) const MAX_MESSAGE: usize = 32 << 10;
+/// The most that Open MPI sends over TCP without a rendezvous, less room for its headers.
+pub(crate) const MAX_MESSAGE: usize = 63 << 10;
 
 /// How many windows and communicators we keep at once. MPICH has 2,048 contexts for them, some of
 /// which are the host's. Open MPI has 65,535, but maps a file for each window.

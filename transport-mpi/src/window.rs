@@ -133,7 +133,7 @@ impl MpiWindow {
             post(mpi, epoch.handle)?;
             // SAFETY: the window is in its epoch.
             unsafe { call!(mpi, MPI_Win_flush(member as c_int, epoch.handle)) }?;
-            Ok(Posted::Done)
+            Ok(Posted::Visible)
         })
     }
 

@@ -45,6 +45,28 @@ impl ShmGroup {
         }))
     }
 
+    /// Polls a collective that moves data. Out of line, to keep a barrier's poll short.
+    #[inline(never)]
+    fn exchange(&mut self, call: &mut Collective<'_>, fingerprint: u64) -> Result<Step> {
+        loop {
+            let (total, chunk) = self.chunk(call);
+            if self.phase == Phase::Fresh {
+                self.post(call, fingerprint, total, chunk.clone());
+                self.phase = Phase::Posted;
+            }
+            if let Some(member) = self.board.missing(fingerprint)? {
+                return Ok(Step::Waiting(Some(member)));
+            }
+            self.phase = self.read(call, fingerprint, total, chunk.clone());
+            if self.phase == Phase::Fresh {
+                self.done = if chunk.end == total { 0 } else { chunk.end };
+                if chunk.end == total {
+                    return Ok(Step::Done);
+                }
+            }
+        }
+    }
+
     /// The length that the call is cut along, and the bytes of it that the current chunk covers.
     #[inline]
     fn chunk(&self, call: &Collective<'_>) -> (usize, Range<usize>) {
@@ -201,23 +223,15 @@ unsafe impl Group for ShmGroup {
     }
 
     unsafe fn poll(&mut self, call: &mut Collective<'_>, fingerprint: u64) -> Result<Step> {
-        loop {
-            let (total, chunk) = self.chunk(call);
-            if self.phase == Phase::Fresh {
-                self.post(call, fingerprint, total, chunk.clone());
-                self.phase = Phase::Posted;
-            }
-            if let Some(member) = self.board.missing(fingerprint)? {
-                return Ok(Step::Waiting(Some(member)));
-            }
-            self.phase = self.read(call, fingerprint, total, chunk.clone());
-            if self.phase == Phase::Fresh {
-                self.done = if chunk.end == total { 0 } else { chunk.end };
-                if chunk.end == total {
-                    return Ok(Step::Done);
-                }
-            }
+        if !matches!(call, Collective::Barrier) {
+            return self.exchange(call, fingerprint);
         }
+        if self.phase == Phase::Fresh {
+            self.board.post(fingerprint, 0, |_| ());
+        }
+        let missing = self.board.missing(fingerprint)?;
+        self.phase = if missing.is_some() { Phase::Posted } else { Phase::Fresh };
+        Ok(missing.map_or(Step::Done, |member| Step::Waiting(Some(member))))
     }
 
     fn abandon(&mut self) -> bool {

@@ -91,13 +91,13 @@ impl Probe<'_> {
         let (start, mut posted) = (Instant::now(), post()?);
         loop {
             let done = match posted {
-                Posted::Done => return Ok(()),
                 // SAFETY: the ticket is spent only on the way out.
                 Posted::Pending(ticket) => unsafe { self.window.test(ticket) },
                 Posted::TryAgain => {
                     posted = post()?;
                     Ok(false)
                 }
+                _ => return Ok(()),
             };
             let waited = start.elapsed();
             match done {

@@ -15,6 +15,11 @@ pub(crate) trait Action: Copy + Send + Sync + 'static {
     /// What [`shared`](Self::shared) costs.
     const SHARED: Work = Work::Plain;
 
+    /// The commonest action of this type, as a constant, if this is it and there are others.
+    fn as_constant(self) -> Option<Self> {
+        None
+    }
+
     /// Acts on a cell that nobody else can touch.
     fn plain(self, cell: &mut Self::Cell, operand: Self::Operand);
 
@@ -65,12 +70,13 @@ impl<T: Number> Action for Update<T> {
     const SHARED: Work = Work::Atomic;
 
     #[inline(always)]
+    fn as_constant(self) -> Option<Self> {
+        (self.0 == AtomicOp::Add).then_some(Self(AtomicOp::Add, PhantomData))
+    }
+
+    #[inline(always)]
     fn plain(self, cell: &mut T, operand: T) {
-        // Named, so that the commonest loop has no jump table in it.
-        *cell = match self.0 == AtomicOp::Add {
-            true => cell.after(AtomicOp::Add, operand),
-            false => cell.after(self.0, operand),
-        };
+        *cell = cell.after(self.0, operand);
     }
 
     #[inline(always)]

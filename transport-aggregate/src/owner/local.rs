@@ -39,6 +39,15 @@ impl<T: Element> Local<T> {
         let batch = Batch { action, records, answer, changed };
         match self {
             Self::Lent(lent) => lent.with(|cells| {
+                // A loop of its own, which has no jump table in it.
+                if let (Some(action), None, None) =
+                    (action.as_constant(), &batch.answer, &batch.changed)
+                {
+                    let act = |cells: &mut [T], index: usize, operand| {
+                        cells.get_mut(index).map(|cell| action.plain(cell, operand))
+                    };
+                    return records.visit(cells, extend::prefetch, act).map(|()| Work::Plain);
+                }
                 let act = move |cells: &mut [T], index: usize, operand, _| {
                     let cell = cells.get_mut(index)?;
                     let old = *cell;

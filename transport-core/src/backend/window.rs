@@ -59,10 +59,13 @@ pub struct Place {
 /// The answer to a post.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Posted {
     /// The caller's buffers are free again, and any result is in them.
     Done,
-    /// That will be so once [`Window::test`] says true.
+    /// [`Done`](Self::Done), and a write is visible at its target, so it needs no flush.
+    Visible,
+    /// The buffers will be free once [`Window::test`] says true.
     Pending(Ticket),
     /// A queue is full and nothing was posted. The caller drives progress and posts again.
     TryAgain,

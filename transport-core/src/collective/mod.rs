@@ -18,7 +18,7 @@ use std::sync::{
 };
 
 pub(crate) use reduction::Combiner;
-pub(crate) use round::{Round, Turn};
+pub(crate) use round::{Floor, Round, Turn};
 pub(crate) use signature::Signature;
 
 use self::levels::Levels;

@@ -54,12 +54,50 @@ pub(crate) struct Floor<'a> {
 }
 
 impl<'a> Floor<'a> {
+    /// The backend's barrier, if the others are there already or within moments. It spares them
+    /// the setting up of a [`Round`], which otherwise takes the same barrier on from here.
+    #[inline(always)]
+    pub(crate) fn meet_at_once(&self, fingerprint: u64) -> Result<bool> {
+        let Self { team, call: Call { engine, .. }, .. } = *self;
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            return Ok(false);
+        }
+        let Some((group, busy)) = &mut *lock(&team.group) else { return Ok(false) };
+        if group.supports(&Collective::Barrier) != Support::Yes {
+            return Ok(false);
+        }
+        *busy = true;
+        for _ in 0..engine.idle.spins / 8 {
+            // SAFETY: a barrier has no buffers.
+            match unsafe { group.poll(&mut Collective::Barrier, fingerprint) } {
+                Ok(Step::Done) => {
+                    *busy = false;
+                    self.count();
+                    return Ok(true);
+                }
+                Ok(Step::Waiting(_)) => {}
+                Err(error) => {
+                    group.abandon();
+                    return Err(engine.fail_with(&team.ranks, error));
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Counts a collective, and returns its number.
+    #[inline(always)]
+    fn count(&self) -> u64 {
+        let number = self.team.rounds.load(Relaxed);
+        self.team.rounds.store(number + 1, Relaxed);
+        self.team.engine.count(|tally| &tally.collectives, 1);
+        number
+    }
+
     #[inline(always)]
     pub(crate) fn begin(self, signature: Signature) -> Round<'a> {
         let Self { team, call, .. } = self;
-        let number = team.rounds.load(Relaxed);
-        team.rounds.store(number + 1, Relaxed);
-        team.engine.count(|tally| &tally.collectives, 1);
+        let number = self.count();
         let span = tracing::debug_span!("collective", team = team.id, number, call = %signature);
         let fingerprint = signature.fingerprint();
         let (agreed, recipients) = (false, Vec::new());

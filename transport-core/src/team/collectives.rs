@@ -4,7 +4,7 @@
 
 use super::Team;
 use crate::{
-    collective::{Round, Signature, Turn},
+    collective::{Floor, Round, Signature, Turn},
     error::{Error, Result},
     request::Request,
     transfer::{ALL, flush_at_once, flush_contexts},
@@ -14,16 +14,35 @@ use crate::{
 impl Team {
     /// Completes all of this rank's earlier puts and atomics, then waits for every member.
     pub fn barrier(&self) -> Result<()> {
-        self.engine().block_on(self.meeting(self.0.take_turn()))
+        match self.0.take_turn().now(&self.0, "barrier") {
+            Ok(floor) if flush_at_once(self.engine()) => {
+                if floor.meet_at_once(Signature::new("barrier").fingerprint())? {
+                    return Ok(());
+                }
+                self.wait_for_barrier(|| async {
+                    floor.begin(Signature::new("barrier")).barrier().await
+                })
+            }
+            floor => self.wait_for_barrier(|| self.meeting(floor)),
+        }
+    }
+
+    /// Out of line, so that a barrier that ends at once has no future on its stack.
+    #[inline(never)]
+    fn wait_for_barrier<F: Future<Output = Result<()>>>(
+        &self,
+        start: impl FnOnce() -> F,
+    ) -> Result<()> {
+        self.engine().block_on(start())
     }
 
     /// [`barrier`](Self::barrier), without blocking.
     pub fn barrier_async(&self) -> Request<()> {
-        self.spawn(|team, turn| async move { team.meeting(turn).await })
+        self.spawn(|team, turn| async move { team.meeting(Err(turn)).await })
     }
 
-    async fn meeting(&self, turn: Turn) -> Result<()> {
-        let floor = match turn.now(&self.0, "barrier") {
+    async fn meeting(&self, floor: Result<Floor<'_>, Turn>) -> Result<()> {
+        let floor = match floor {
             Ok(floor) => floor,
             Err(turn) => turn.come(&self.0, "barrier").await?,
         };

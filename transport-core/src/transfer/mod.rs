@@ -76,8 +76,8 @@ impl Target<'_> {
             Some(route) if (1..=self.limit(route, piece)).contains(&piece.len) => {
                 let path = Path { memory: self.memory, member: self.member, route };
                 // SAFETY: the caller's promise, and the piece is within the route's limits.
-                unsafe { single(self.call, path, piece)? };
-                if piece.needs_flush() && self.record_writes(path, 1) {
+                let visible = unsafe { single(self.call, path, piece)? };
+                if !visible && piece.needs_flush() && self.record_writes(path, 1) {
                     return self.flush_overfull();
                 }
                 Ok(())

@@ -33,7 +33,7 @@ pub(super) async unsafe fn pipeline<'a>(
         while let Some((path, piece)) = next.filter(|_| posted - done < DEPTH) {
             // SAFETY: the caller's promise.
             match engine.watch(unsafe { path.post(engine, &piece) }) {
-                Ok(Posted::Done) => {}
+                Ok(Posted::Done | Posted::Visible) => {}
                 Ok(Posted::Pending(ticket)) => {
                     flying[posted % DEPTH] = Some((path, ticket));
                     posted += 1;
@@ -78,12 +78,13 @@ pub(super) async unsafe fn pipeline<'a>(
     if free { Err(error) } else { call.strand(error).await }
 }
 
-/// Blocks on one piece, at no more cost than the post if that is all it takes.
+/// Blocks on one piece, at no more cost than the post if that is all it takes. Says whether it is
+/// known to be visible at the target.
 ///
 /// # Safety
 /// `piece` must meet the terms of [`Path::post`].
 #[inline(always)]
-pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Result<()> {
+pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Result<bool> {
     /// Takes the call and the path in parts, which can stay in registers until they are needed.
     #[inline(never)]
     unsafe fn rest(
@@ -92,19 +93,20 @@ pub(super) unsafe fn single(call: Call<'_>, path: Path<'_>, piece: &Piece) -> Re
         (member, route): (usize, Route),
         piece: &Piece,
         ticket: Option<Ticket>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (call, path) = (engine.call(name), Path { memory, member, route });
         let again = ticket.is_none().then_some((path, *piece));
         let started = ticket.map(|ticket| (path, ticket));
         // SAFETY: the caller's promise; `block_on` polls to the end.
-        call.engine.block_on(unsafe { pipeline(call, started, again.into_iter()) })
+        call.engine.block_on(unsafe { pipeline(call, started, again.into_iter()) }).map(|()| false)
     }
     let (ends, way) = ((call.engine, path.memory), (path.member, path.route));
     // SAFETY: the caller's promise.
     unsafe {
         // Matched in place: copying a result that was only just written stalls the CPU.
         match path.post(call.engine, piece) {
-            Ok(Posted::Done) => Ok(()),
+            Ok(Posted::Visible) => Ok(true),
+            Ok(Posted::Done) => Ok(false),
             Ok(Posted::Pending(ticket)) => rest(ends, call.name, way, piece, Some(ticket)),
             Ok(Posted::TryAgain) => rest(ends, call.name, way, piece, None),
             Err(error) => call.engine.watch(Err(error)),
