@@ -27,9 +27,11 @@ pub(crate) struct Job {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reading {
-    /// The `value` of this JSON line, counted from 0.
-    Value(usize),
-    /// The `library_bytes` of the first line.
+    /// The `value` of its JSON line.
+    Value,
+    /// The rate of edges in the phase that this field times.
+    Phase(&'static str),
+    /// The `library_bytes` field.
     Memory,
     /// The time from starting the command to its end.
     Elapsed,

@@ -123,6 +123,6 @@ impl Network {
 
     fn job(&self, program: Program, args: Vec<String>) -> Job {
         let Self { ranks, environment, .. } = *self;
-        Job { program, ranks, args, environment, reading: Reading::Value(0) }
+        Job { program, ranks, args, environment, reading: Reading::Value }
     }
 }

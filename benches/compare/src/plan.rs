@@ -116,24 +116,22 @@ impl Plan {
     fn strategies(&mut self) {
         self.table = "The automatic strategy beside the best forced one";
         // Direct operations over TCP take a round trip each, so they get less work.
-        for (network, place, [updates, direct_updates], [scale, direct_scale]) in
-            [(SHM, "shm", [2_000_000; 2], [14; 2]), (OFI_TCP, "tcp", [1_000_000, 30_000], [13, 10])]
+        for (network, place, updates, scales) in
+            [(SHM, "shm", [4_000_000; 2], [16; 2]), (OFI_TCP, "tcp", [1_000_000, 5_000], [14, 9])]
         {
-            let kernels =
-                KERNELS.map(|b| (b, [Updates(b, updates), Updates(b, direct_updates)], 0));
-            let graphs = [
-                ("transpose", "transpose", 0),
-                ("graph-build-count", "graph-build", 0),
-                ("graph-build-assign", "graph-build", 1),
-                ("bfs", "bfs", 0),
-                ("kcore", "kcore", 0),
-                ("sssp", "sssp", 0),
-            ];
-            let graphs = graphs
-                .map(|(name, b, line)| (name, [Graph(b, scale), Graph(b, direct_scale)], line));
-            for (name, works, line) in kernels.into_iter().chain(graphs) {
-                let [auto, direct] =
-                    works.map(|work| network.ours(work).reading(Reading::Value(line)));
+            let array = |bench| (bench, updates.map(|n| Updates(bench, n)), Reading::Value);
+            let graph = |name, bench, reading| (name, scales.map(|n| Graph(bench, n)), reading);
+            for (name, works, reading) in [
+                array("histogram"),
+                array("index-gather"),
+                array("transpose"),
+                graph("graph-build-count", "graph-build", Reading::Phase("t_count")),
+                graph("graph-build-assign", "graph-build", Reading::Phase("t_assign")),
+                graph("bfs", "bfs", Reading::Value),
+                graph("kcore", "kcore", Reading::Value),
+                graph("sssp", "sssp", Reading::Value),
+            ] {
+                let [auto, direct] = works.map(|work| network.ours(work).reading(reading));
                 self.buffer_sweep(name, place, auto, direct.with("--strategy", "direct"));
             }
         }
@@ -172,7 +170,7 @@ impl Plan {
     fn scaling(&mut self) {
         self.table = "Ten times the updates";
         let [few, many] = [3_000_000, 30_000_000].map(|n| SHM.ours(Updates("histogram", n)));
-        for (what, reading) in [("rate", Reading::Value(0)), ("library memory", Reading::Memory)] {
+        for (what, reading) in [("rate", Reading::Value), ("library memory", Reading::Memory)] {
             let tenth = vec![("a tenth of the updates".into(), few.clone().reading(reading))];
             let name = format!("scaling of the histogram's {what}");
             self.row(name, many.clone().reading(reading), tenth, 10.0 / 11.0);

@@ -68,8 +68,12 @@ impl Programs {
         let printed = output(&mut command)?;
         let elapsed = start.elapsed().as_secs_f64();
         match job.reading {
-            Reading::Value(line) => read(&printed, line, "value"),
-            Reading::Memory => read(&printed, 0, "library_bytes")
+            Reading::Value => read(&printed, "value"),
+            Reading::Phase(field) => {
+                let (edges, ns) = (read(&printed, "edges")?, read(&printed, field)?);
+                Ok(Figure { value: edges.value / ns.value * 1e3, ..edges })
+            }
+            Reading::Memory => read(&printed, "library_bytes")
                 .map(|bytes| Figure { value: bytes.value / 1024.0, unit: "KiB".into() }),
             Reading::Elapsed => Ok(Figure { value: elapsed * 1e3, unit: "ms".into() }),
         }
@@ -116,8 +120,8 @@ fn output(command: &mut Command) -> Result<String> {
 }
 
 /// Libraries print their warnings among the JSON lines, which is why others are passed over.
-fn read(printed: &str, line: usize, field: &str) -> Result<Figure> {
-    let json = printed.lines().filter(|line| line.starts_with('{')).nth(line);
+fn read(printed: &str, field: &str) -> Result<Figure> {
+    let json = printed.lines().find(|line| line.starts_with('{'));
     let json = json.ok_or_else(|| format!("it printed no result: {printed:?}"))?;
     let row: Value = serde_json::from_str(json)?;
     if row["verified"] != true {
@@ -137,11 +141,11 @@ mod tests {
     fn only_a_verified_positive_figure_is_read() {
         let row =
             |value, verified| format!(r#"{{"value":{value},"unit":"ns","verified":{verified}}}"#);
-        let printed = format!("UCX WARN\n{}\n{}\n", row("3", true), row("2.5", true));
-        assert_eq!(read(&printed, 1, "value").unwrap(), Figure { value: 2.5, unit: "ns".into() });
+        let printed = format!("UCX WARN\n{}\n", row("2.5", true));
+        assert_eq!(read(&printed, "value").unwrap(), Figure { value: 2.5, unit: "ns".into() });
         for bad in [row("3", false), row("0", true), row("-1", true), row("null", true), "".into()]
         {
-            assert!(read(&bad, 0, "value").is_err(), "accepted {bad:?}");
+            assert!(read(&bad, "value").is_err(), "accepted {bad:?}");
         }
     }
 }
