@@ -8,7 +8,7 @@ fn wrong_usage_is_status_2_and_names_the_cause() {
         ("bench nothing", "put-latency"),
         ("bench barrier -n 0", "1..=4096"),
         ("bench barrier -n 2 --nodes 3", "only 2 ranks"),
-        ("bench put-latency --bytes 1.5M", "whole number"),
+        ("bench put-latency --bytes 8Q", "a number of bytes"),
         ("info -n 2 --backend tcp", "one of auto, shm"),
         ("run -n 2 --backend tcp -- true", "one of auto, shm"),
         ("run -- true", "--ranks"),
