@@ -7,11 +7,6 @@ PATH=$PATH:/usr/sbin:/sbin
 conda=$(realpath -m "$scripts/../target/conda")
 failures=0
 
-# Cargo's options for a build that runs the suite only once or twice.
-# shellcheck disable=SC2034
-quick_build=(--config profile.dev.opt-level=0 --config profile.dev.debug=false
-    --config profile.dev.package.transport-core.opt-level=1)
-
 # isolate PACKAGES ARGUMENT...: installs the packages, and starts the calling script again in
 # namespaces of its own. There it has only loopback, and every process and file in /run, /dev/shm
 # and $work goes when it ends.
