@@ -27,8 +27,8 @@ fn main() {
     let launcher = launcher.unwrap_or_else(|| find_launcher(library.mpicc.as_deref(), flavor));
     let built = format!(
         "const FLAVOR: Flavor = Flavor::{flavor};
-         const STANDARD: u32 = {standard};
-         const VERSION_ROOM: u32 = {version_room};
+         #[allow(dead_code)] const STANDARD: u32 = {standard};
+         #[allow(dead_code)] const VERSION_ROOM: u32 = {version_room};
          const LAUNCHER: &str = {launcher:?};"
     );
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));

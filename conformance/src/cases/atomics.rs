@@ -191,8 +191,8 @@ fn float_edges(t: &Trial<'_>) -> Result<()> {
                     _ => held[i].updated(op, given[i]),
                 };
                 // As text, all NaNs are alike and the zeros are not.
-                let what = format_args!("{op} of {:?} and {:?}", held[i], given[i]);
-                t.equal(what, format!("{got:?}"), format!("{expected:?}"));
+                let (got, expected) = (format!("{got:?}"), format!("{expected:?}"));
+                t.equal(format_args!("{op} of {:?} and {:?}", held[i], given[i]), got, expected);
             }
         }
         Ok(())
