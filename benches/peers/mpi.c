@@ -41,7 +41,12 @@ static double rma(struct peer_args args) {
     } else if (peer_is(args, "put-latency")) {
         value = PEER_TIME(steps, PUT; MPI_Win_flush(target, win));
     } else if (peer_is(args, "get-latency")) {
-        value = PEER_TIME(steps, GET; MPI_Win_flush_local(target, win));
+        /* Which way of completing is faster depends on the MPI and the network. */
+        MPI_Request request;
+        double flushed = PEER_TIME(steps, GET; MPI_Win_flush_local(target, win));
+        double waited = PEER_TIME(steps, MPI_Rget(local, bytes, MPI_BYTE, target, 0, bytes, MPI_BYTE, win, &request);
+                                  MPI_Wait(&request, MPI_STATUS_IGNORE));
+        value = flushed < waited ? flushed : waited;
     } else if (peer_is(args, "put-bandwidth")) {
         value = PEER_BANDWIDTH(args, PUT, MPI_Win_flush(target, win));
     } else if (peer_is(args, "get-bandwidth")) {
