@@ -37,6 +37,7 @@ const BENCHES: &[(&str, Bench)] = &[
     ("batched-histogram", arrays::batched_histogram),
     ("index-gather", arrays::index_gather),
     ("empty-phase", micro::empty_phase),
+    ("small-region", micro::small_region),
     ("transpose", arrays::transpose),
     ("graph-build", graph::graph_build),
     ("bfs", graph::bfs),

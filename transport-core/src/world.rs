@@ -76,14 +76,14 @@ async fn release_everything(collective: &mut CollectiveOp<'_>) -> Result<Result<
     let withdrawn = memories.iter().try_for_each(|memory| {
         memory.close();
         // A guard borrows a handle, so without one it has been forgotten.
-        if !memory.has_handles() {
+        if memory.inline.handles() == 0 {
             memory.local.withdraw();
         }
         memory.local.withdraw_unless_borrowed()
     });
     let blocking = collective.agree_to_block(withdrawn).await?;
     for memory in memories.iter().filter(|memory| engine.memories.remove(memory)) {
-        memory.local.close_window()?;
+        engine.memories.pool.free(&memory.extent)?;
     }
 
     let groups = std::mem::take(&mut *lock(&engine.groups));

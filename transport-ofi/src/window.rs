@@ -14,6 +14,7 @@ use std::{
 use transport_core::{
     Error, Result,
     backend::{Atomic, Place, Posted, Reach, Ticket, Window},
+    rank_table::RankTable,
     rdma::{PerEndpoint, Unregistered},
 };
 
@@ -32,8 +33,8 @@ pub(crate) struct OfiWindow {
     base: NonNull<u8>,
     len: usize,
     me: usize,
-    /// The address and key for peers, or why there are none.
-    key: Result<[u64; 2]>,
+    /// The world rank, address and key for peers, or why there are none.
+    key: Result<[u64; 3]>,
     unregistered: Unregistered,
     /// Touched only under the endpoint's lock, so a drop must leave this alone.
     registration: ManuallyDrop<Cell<Option<Rc<Registration>>>>,
@@ -43,9 +44,10 @@ pub(crate) struct OfiWindow {
 }
 
 /// What a window shares with its views.
+#[derive(Default)]
 struct Members {
-    /// The first byte of each, with the world's rank as its peer.
-    first: Box<[Remote]>,
+    /// The first byte of each that has connected, with the world's rank as its peer.
+    first: RankTable<Remote>,
     closed: AtomicBool,
 }
 
@@ -71,8 +73,10 @@ impl OfiWindow {
         let mut state = endpoint.enter()?;
         // SAFETY: by the contract.
         let registration = unsafe { state.library.registry.region(base.as_ptr(), len) };
-        let key = registration.as_ref().map(|own| [own.base, own.key]).map_err(Error::clone);
-        let first = ranks.iter().map(|&peer| Remote { peer, address: 0, key: 0 }).collect();
+        let key = registration
+            .as_ref()
+            .map(|own| [ranks[me] as u64, own.base, own.key])
+            .map_err(Error::clone);
         Ok(Self {
             endpoint: endpoint.clone(),
             main: None,
@@ -86,7 +90,7 @@ impl OfiWindow {
                 .unwrap_or_default(),
             key,
             registration: ManuallyDrop::new(Cell::new(registration.ok())),
-            members: Arc::new(Members { first, closed: AtomicBool::new(false) }),
+            members: Arc::default(),
             views: PerEndpoint::default(),
         })
     }
@@ -114,7 +118,8 @@ impl OfiWindow {
         if self.members.closed.load(Relaxed) {
             return Err(Error::Closed("the region has been closed".into()));
         }
-        let mut remote = self.members.first[place.member].at(place.offset);
+        let unknown = || Error::Invalid(format!("member {} has no window", place.member));
+        let mut remote = self.members.first.get(place.member).ok_or_else(unknown)?.at(place.offset);
         if let Some(main) = &self.main {
             remote.peer = state.position(main, remote.peer)?;
         }
@@ -137,6 +142,15 @@ impl OfiWindow {
     }
 }
 
+fn decode(member: usize, key: &[u8]) -> Result<Remote> {
+    let (&[peer, address, key], []) = key.as_chunks() else {
+        let len = key.len();
+        return Err(Error::Protocol(format!("rank {member} sent a key of {len} bytes, not 24")));
+    };
+    let [peer, address, key] = [peer, address, key].map(u64::from_le_bytes);
+    Ok(Remote { peer: peer as usize, address, key })
+}
+
 // SAFETY: the memory is the caller's, and none is mapped. A ticket is done only once its operation
 // and all earlier ones to that peer have completed at the target.
 unsafe impl Window for OfiWindow {
@@ -154,13 +168,20 @@ unsafe impl Window for OfiWindow {
             return Ok(Reach::default());
         }
         let in_use = || Error::Invalid("a window cannot connect once it is in use".into());
-        let remote = &mut Arc::get_mut(&mut self.members).ok_or_else(in_use)?.first[member];
-        let (&[address, key], []) = key.as_chunks() else {
-            let (rank, len) = (remote.peer, key.len());
-            return Err(Error::Protocol(format!("rank {rank} sent a key of {len} bytes, not 16")));
-        };
-        (remote.address, remote.key) = (u64::from_le_bytes(address), u64::from_le_bytes(key));
+        Arc::get_mut(&mut self.members)
+            .ok_or_else(in_use)?
+            .first
+            .push(member, decode(member, key)?);
         Ok(Reach::new(None, true))
+    }
+
+    fn can_connect_later(&self) -> bool {
+        self.key.is_ok()
+    }
+
+    unsafe fn connect_later(&self, member: usize, key: &[u8]) -> Result<()> {
+        self.members.first.insert(member, decode(member, key)?);
+        Ok(())
     }
 
     unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {

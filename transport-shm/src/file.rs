@@ -13,12 +13,9 @@ use std::{
 };
 
 use rustix::io::Errno;
-use transport_core::{backend::lock, limits};
+use transport_core::{backend::lock, free_list::FreeList, limits};
 
-use crate::{
-    free_list::FreeList,
-    sys::{self, Mapping},
-};
+use crate::sys::{self, Mapping};
 
 const SMALLEST_CHUNK: usize = 1 << 20;
 
@@ -53,7 +50,8 @@ impl SharedFile {
     }
 
     fn new(file: File, is_own: bool) -> Arc<Self> {
-        let space = Mutex::new(Space { free: FreeList::new(), retired: Vec::new() });
+        let space =
+            Mutex::new(Space { free: FreeList::new(isize::MAX as usize), retired: Vec::new() });
         Arc::new(Self { file, is_own, known_len: 0.into(), chunks: Mutex::default(), space })
     }
 

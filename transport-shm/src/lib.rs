@@ -12,7 +12,6 @@
 mod backend;
 mod compose;
 mod file;
-mod free_list;
 mod group;
 mod node;
 mod peers;

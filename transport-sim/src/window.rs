@@ -9,6 +9,7 @@ use transport_core::{
     Error, Result,
     backend::{Atomic, Auditor, Exposure, Place, Posted, Reach, Ticket, Window},
     bytemuck::allocation::try_zeroed_vec,
+    rank_table::RankTable,
 };
 
 use crate::{
@@ -26,8 +27,9 @@ pub(crate) struct SimWindow {
     team: u64,
     segment: Id,
     base: NonNull<u8>,
-    /// Each member's world rank and segment.
-    members: Vec<(usize, Id)>,
+    size: usize,
+    /// The world rank and segment of each member that has connected.
+    members: RankTable<(usize, Id)>,
     audited: bool,
     _storage: Vec<u8>,
 }
@@ -63,9 +65,8 @@ impl SimWindow {
         // SAFETY: the caller's promise; closing and dropping both remove the segment.
         cluster.segments.insert(segment, unsafe { Segment::new(base, exposure.bytes) });
         drop(cluster);
-        let members = ranks.iter().map(|&rank| (rank, 0)).collect();
-        let team = exposure.members.team;
-        Ok(Self { job, rank, team, segment, base, members, audited, _storage: Vec::new() })
+        let (team, size, members) = (exposure.members.team, ranks.len(), RankTable::default());
+        Ok(Self { job, rank, team, segment, base, size, members, audited, _storage: Vec::new() })
     }
 
     fn open(&self) -> Result<MutexGuard<'_, Cluster>> {
@@ -77,16 +78,28 @@ impl SimWindow {
         }
     }
 
+    fn member(&self, member: usize) -> Result<(usize, Id)> {
+        let unknown = || Error::Protocol(format!("member {member} was used before it connected"));
+        self.members.get(member).copied().ok_or_else(unknown)
+    }
+
     fn post(
         &self,
         (action, Place { member, offset }, len): (Action, Place, usize),
         inputs: [Option<Input>; 2],
         output: Option<Output>,
     ) -> Result<Posted> {
-        let (target, segment) = self.members[member];
+        let (target, segment) = self.member(member)?;
         let access = Access { action, segment, offset, len };
         Ok(self.open()?.post([self.rank, target], access, inputs, output))
     }
+}
+
+fn decode(member: usize, key: &[u8]) -> Result<(usize, Id)> {
+    let (&[rank, segment], []) = key.as_chunks() else {
+        return Err(Error::Protocol(format!("rank {member} sent a malformed window key")));
+    };
+    Ok((Id::from_ne_bytes(rank) as usize, Id::from_ne_bytes(segment)))
 }
 
 // SAFETY: `Segment::run` keeps to the bytes that are named. Inputs are read before an operation is
@@ -97,13 +110,21 @@ unsafe impl Window for SimWindow {
     }
 
     fn key(&self) -> Vec<u8> {
-        self.segment.to_ne_bytes().into()
+        [self.rank as Id, self.segment].map(Id::to_ne_bytes).concat()
     }
 
     unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach> {
-        let malformed = |_| Error::Protocol(format!("rank {member} sent a malformed window key"));
-        self.members[member].1 = Id::from_ne_bytes(key.try_into().map_err(malformed)?);
+        self.members.push(member, decode(member, key)?);
         Ok(Reach::new(None, true))
+    }
+
+    fn can_connect_later(&self) -> bool {
+        true
+    }
+
+    unsafe fn connect_later(&self, member: usize, key: &[u8]) -> Result<()> {
+        self.members.insert(member, decode(member, key)?);
+        Ok(())
     }
 
     unsafe fn put(&self, to: Place, data: *const u8, len: usize) -> Result<Posted> {
@@ -128,11 +149,11 @@ unsafe impl Window for SimWindow {
     }
 
     fn flush(&self, member: usize) -> Result<Posted> {
-        Ok(self.open()?.flush(self.rank, self.members[member].1))
+        Ok(self.open()?.flush(self.rank, self.member(member)?.1))
     }
 
     fn fence(&self, member: usize) -> Result<bool> {
-        Ok(self.open()?.fence(self.rank, self.members[member].0))
+        Ok(self.open()?.fence(self.rank, self.member(member)?.0))
     }
 
     unsafe fn test(&self, ticket: Ticket) -> Result<bool> {
@@ -156,7 +177,7 @@ unsafe impl Window for SimWindow {
     }
 
     fn close(&self) -> Result<()> {
-        self.job.rendezvous(self.rank, self.team, self.members.len())?;
+        self.job.rendezvous(self.rank, self.team, self.size)?;
         self.job.lock().segments.remove(&self.segment);
         Ok(())
     }

@@ -162,7 +162,7 @@ fn open(
         address: library.address(false)?,
         // With no network, nodes can only be pretended, and shared memory still joins them.
         network_address: library.address(traits.networks().next().is_some())?,
-        sample_key: sample.key(&library, sample.base)?,
+        sample_key: sample.key(&library, startup.rank, sample.base)?,
     };
     Ok((Arc::new(Shared::new(library, traits.has_adapter())?), sample, traits, worker))
 }

@@ -70,11 +70,12 @@ impl Memory {
         })
     }
 
-    /// What [`Key::decode`] reads, for a region that starts at `base` in this memory.
-    pub(crate) fn key(&self, library: &Library, base: NonNull<u8>) -> Result<Vec<u8>> {
+    /// What [`Key::decode`] reads, for a region of `rank` that starts at `base` in this memory.
+    pub(crate) fn key(&self, library: &Library, rank: usize, base: NonNull<u8>) -> Result<Vec<u8>> {
         let (ucp, mut packed, mut len) = (library.ucp, null_mut(), 0);
         let shared = if self.allocated { self.bytes as u64 } else { 0 };
-        let header = KeyHeader { base: base.addr().get() as u64, serial: self.serial, shared };
+        let (rank, base) = (rank as u64, base.addr().get() as u64);
+        let header = KeyHeader { rank, base, serial: self.serial, shared };
         let mut key = bytemuck::bytes_of(&header).to_vec();
         // SAFETY: the handles are live, and success leaves `len` bytes at `packed`, to release.
         unsafe {
@@ -121,6 +122,7 @@ fn map(library: &Library, address: *mut u8, length: usize, flags: u32) -> Result
 #[bytemuck(crate = "bytemuck")]
 #[repr(C)]
 pub(crate) struct KeyHeader {
+    rank: u64,
     /// The address of the region in its owner's process.
     pub(crate) base: u64,
     /// Regions in the same memory have the same.
@@ -139,14 +141,14 @@ pub(crate) struct Key {
 impl Key {
     /// # Safety
     ///
-    /// `bytes` must come from [`Memory::key`] on `rank`: UCX does not check what it unpacks.
-    pub(crate) unsafe fn decode(rank: usize, bytes: &[u8]) -> Result<Self> {
+    /// `bytes` must come from [`Memory::key`] on `member`: UCX does not check what it unpacks.
+    pub(crate) unsafe fn decode(member: usize, bytes: &[u8]) -> Result<Self> {
         let Some((header, packed @ [_, ..])) = bytes.split_at_checked(size_of::<KeyHeader>())
         else {
-            return Err(Error::Protocol(format!("rank {rank} sent a malformed memory key")));
+            return Err(Error::Protocol(format!("rank {member} sent a malformed memory key")));
         };
-        let header = bytemuck::pod_read_unaligned(header);
-        Ok(Self { rank, header, packed: packed.into() })
+        let header: KeyHeader = bytemuck::pod_read_unaligned(header);
+        Ok(Self { rank: header.rank as usize, header, packed: packed.into() })
     }
 
     /// The memory in this process, if UCX can map it. It stays for as long as `unpacked` does.

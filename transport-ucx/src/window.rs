@@ -15,6 +15,7 @@ use transport_core::{
     Error, Ops, Result, Scalar,
     backend::{Atomic, Place, Posted, Reach, Ticket, Window, warn},
     pages::Pages,
+    rank_table::RankTable,
     rdma::{PerEndpoint, RankMap, Unregistered},
 };
 use ucx_sys::*;
@@ -35,7 +36,6 @@ pub(crate) struct UcxWindow {
     unregistered: Unregistered,
     /// What was allocated in place of memory that UCX could not pin.
     _pages: Option<Pages>,
-    ranks: Box<[usize]>,
     me: usize,
     /// Whether to map the members on this node.
     mapped: bool,
@@ -57,9 +57,11 @@ struct State {
 }
 
 /// What a window shares with its views.
+#[derive(Default)]
 struct Members {
     /// One for each member that has connected.
-    keys: Box<[Option<Key>]>,
+    keys: RankTable<Key>,
+    any_connected: bool,
     closed: AtomicBool,
 }
 
@@ -109,7 +111,7 @@ impl UcxWindow {
         // SAFETY: the caller's promise.
         let (base, memory) = match unsafe { registry.region(library, attached, bytes) } {
             Ok(span) => {
-                key = match span.memory.key(library, span.base) {
+                key = match span.memory.key(library, ranks[me], span.base) {
                     Ok(key) => key,
                     Err(error) => return registry.withdraw(library, span).and(Err(error)),
                 };
@@ -124,24 +126,22 @@ impl UcxWindow {
             Err(error) => return Err(Error::other(error)),
         };
         let is_new = memory.as_ref().is_some_and(|span| span.memory.allocated);
-        let (memory, keys) = (ManuallyDrop::new(memory), ranks.iter().map(|_| None).collect());
+        let memory = ManuallyDrop::new(memory);
         drop(worker);
         // UCX may take memory from the heap, and does not say when.
         // SAFETY: the allocation has this size, and nobody else knows of it yet.
         unsafe { base.write_bytes(0, if is_new { bytes } else { 0 }) };
         let state = RefCell::new(State { memory, unpacked: RankMap::default() });
-        let (shared, ranks) = (shared.clone(), ranks.into());
         Ok(Self {
-            shared,
+            shared: shared.clone(),
             base,
             key,
             unregistered,
             _pages: pages,
-            ranks,
             me,
             mapped,
             atomics,
-            members: Arc::new(Members { keys, closed: AtomicBool::new(false) }),
+            members: Arc::default(),
             is_view: false,
             views: PerEndpoint::default(),
             state,
@@ -154,7 +154,6 @@ impl UcxWindow {
             key: Vec::new(),
             unregistered: Unregistered::default(),
             _pages: None,
-            ranks: Box::default(),
             members: self.members.clone(),
             is_view: true,
             views: PerEndpoint::default(),
@@ -257,7 +256,7 @@ impl Members {
             return Err(Error::Closed("the region has been closed".into()));
         }
         let unknown = || Error::Invalid(format!("member {member} has no UCX window"));
-        self.keys.get(member).and_then(Option::as_ref).ok_or_else(unknown)
+        self.keys.get(member).ok_or_else(unknown)
     }
 }
 
@@ -279,9 +278,11 @@ unsafe impl Window for UcxWindow {
         }
         let worker = &mut *self.shared.enter()?;
         // SAFETY: the caller's promise.
-        let key = unsafe { Key::decode(self.ranks[member], key) }?;
+        let key = unsafe { Key::decode(member, key) }?;
         let in_use = || Error::Invalid("a window cannot connect once it is in use".into());
-        Arc::get_mut(&mut self.members).ok_or_else(in_use)?.keys[member] = Some(key);
+        let members = Arc::get_mut(&mut self.members).ok_or_else(in_use)?;
+        members.keys.push(member, key);
+        members.any_connected = true;
         let key = self.members.key(member)?;
         let mapped = match self.mapped && worker.peers.is_local(key.rank) {
             true if member == self.me => Some(self.base),
@@ -293,6 +294,16 @@ unsafe impl Window for UcxWindow {
             false => None,
         };
         Ok(Reach::new(mapped, true))
+    }
+
+    fn can_connect_later(&self) -> bool {
+        !self.key.is_empty()
+    }
+
+    unsafe fn connect_later(&self, member: usize, key: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.members.keys.insert(member, unsafe { Key::decode(member, key) }?);
+        Ok(())
     }
 
     // The capabilities of mapped memory list every operation, since the CPU has them all.
@@ -388,12 +399,11 @@ unsafe impl Window for UcxWindow {
 impl Drop for UcxWindow {
     fn drop(&mut self) {
         let worker = &mut *self.shared.lock();
-        let (State { memory, unpacked }, Members { keys, closed }) =
+        let (State { memory, unpacked }, Members { keys, any_connected, closed }) =
             (self.state.get_mut(), &*self.members);
-        let used =
-            || unpacked.iter().filter_map(|(&member, &own)| Some((keys[member].as_ref()?, own)));
+        let used = || unpacked.iter().filter_map(|(&member, &own)| Some((keys.get(member)?, own)));
         // No peer writes before every member has connected, this one included.
-        let exposed = !self.is_view && !closed.load(Relaxed) && keys.iter().any(Option::is_some);
+        let exposed = !self.is_view && !closed.load(Relaxed) && *any_connected;
         let in_use = |(key, own)| worker.operations.uses(own) && worker.peers.is_last_user(key);
         if exposed || used().any(in_use) {
             // The memory and keys are leaked, so the worker that they belong to must be too.

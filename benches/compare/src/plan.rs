@@ -228,9 +228,11 @@ impl Plan {
                 self.row(name, several, vec![("one hop".into(), one)], ratio);
             }
         }
-        let [phase, barrier] = ["empty-phase", "barrier"].map(|it| OFI_TCP.ours(Transfer(it, 8)));
-        let barrier = vec![("a barrier".into(), barrier)];
-        self.row("ofi:tcp empty-phase".into(), phase, barrier, 1.0 / 3.0);
+        for (bench, barriers) in [("empty-phase", 3.0), ("small-region", 5.0)] {
+            let [ours, barrier] = [bench, "barrier"].map(|it| OFI_TCP.ours(Transfer(it, 8)));
+            let barrier = vec![("a barrier".into(), barrier)];
+            self.row(format!("ofi:tcp {bench}"), ours, barrier, 1.0 / barriers);
+        }
     }
 
     fn scaling(&mut self) {

@@ -18,7 +18,7 @@ pub(crate) use collectives::{allreduce, barrier};
 pub(crate) use idle::wait_cpu;
 pub(crate) use indexed::get_indexed;
 pub(crate) use passive::passive_put;
-pub(crate) use phases::empty_phase;
+pub(crate) use phases::{empty_phase, small_region};
 pub(crate) use requests::request_rate;
 pub(crate) use signals::signal_latency;
 pub(crate) use transfers::{get_bandwidth, get_latency, put_bandwidth, put_latency, put_rate};

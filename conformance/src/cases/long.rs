@@ -13,6 +13,7 @@ cases! {
     "long/huge/allreduce" => huge_allreduce,
     "long/full/flood" => |t| resources::flood(t, resources::FLOOD),
     "long/full/many-regions" => |t| resources::many_regions(t, resources::REGIONS),
+    "long/full/small-regions" => |t| super::regions::many_small(t, resources::REGIONS),
     "long/full/many-teams" => |t| super::resources::many_teams(t, 600, 16 << 10),
     "long/full/interleaved" => |t| super::interleaving::interleaved(t, 300),
 }

@@ -2,7 +2,10 @@
 
 use transport::{Ops, Pod, Result, Sum, Zeroable, bytemuck};
 
-use crate::trial::{Trial, own, part};
+use crate::{
+    footprint::Footprint,
+    trial::{Trial, own, part},
+};
 
 cases! {
     "region/zeroed-and-uneven" => zeroed_and_uneven,
@@ -11,6 +14,7 @@ cases! {
     "region/alignment" => alignment,
     "region/records-with-atomic-cells" => records_with_atomic_cells,
     "region/dropped-in-any-order" => dropped_in_any_order,
+    "region/many-small" => |t| many_small(t, if t.is_crowd() { 12 } else { t.scaled(1000, 40) }),
 }
 
 fn zeroed_and_uneven(t: &Trial<'_>) -> Result<()> {
@@ -117,6 +121,35 @@ fn dropped_in_any_order(t: &Trial<'_>) -> Result<()> {
     if t.size() > 1 {
         let kept = regions[0].get_one(t.right(), 0)?;
         t.equal("a part whose owner has dropped the region", kept, 5);
+    }
+    Ok(())
+}
+
+/// Holds `count` small regions at once, and then replaces every third.
+pub(super) fn many_small(t: &Trial<'_>, count: usize) -> Result<()> {
+    let count = count.min(t.capabilities().max_regions / 2);
+    // Some have equal parts, and some not.
+    let len = |number: usize, rank: usize| 1 + number % 61 + rank % 3 * (number % 2);
+    let filled = |number: usize, round: usize| {
+        let (region, len) = (t.region::<u32>(len(number, t.rank()))?, len(number, t.right()));
+        t.same("a new region", &part(&region, t.right())?, &vec![0; len]);
+        t.refused("a put past its end", region.put_one(t.right(), len, 1), &[&len]);
+        t.watchdog.feed();
+        region.put(t.right(), 0, &vec![(round * count + number) as u32; len]).map(|()| region)
+    };
+    let before = Footprint::now();
+    let mut regions = (0..count).map(|number| filled(number, 1)).collect::<Result<Vec<_>>>()?;
+    if let Some((before, after)) = before.zip(Footprint::now()).filter(|_| count >= 1000) {
+        let added = after.mappings.saturating_sub(before.mappings);
+        t.require(added < count / 4, format_args!("{count} regions took {added} mappings"));
+    }
+    for number in (0..count).step_by(3) {
+        regions[number] = filled(number, 2)?;
+    }
+    t.barrier()?;
+    for (number, region) in regions.iter().enumerate() {
+        let value = (1 + usize::from(number % 3 == 0)) * count + number;
+        t.same("a region", &own(region)?, &vec![value as u32; len(number, t.rank())]);
     }
     Ok(())
 }

@@ -120,7 +120,8 @@ fn the_hostile_simulator() {
     for seed in 1..=4 {
         let hostile = builder("sim:hostile").set("TRANSPORT_SIM_SEED", seed);
         let hostile = hostile.set("TRANSPORT_SOAK_SEED", seed).set("TRANSPORT_CHECK", seed / 4);
-        passes(&hostile, 2 + seed % 3, "", &[]);
+        let eager_keys = if seed % 2 == 0 { 1 } else { 32 };
+        passes(&hostile.set("TRANSPORT_EAGER_KEYS", eager_keys), 2 + seed % 3, "", &[]);
     }
 }
 

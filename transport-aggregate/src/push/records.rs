@@ -22,6 +22,9 @@ pub(crate) struct Bounds {
 
 impl Bounds {
     pub(crate) fn of<T: Element>(region: &Region<T>) -> Self {
+        if let Some(len) = transport_core::phase::common_len(region) {
+            return Self { shortest: len, longest: len, each: Vec::new() };
+        }
         let lens = (0..region.team().size()).map(|rank| region.len_at(rank).unwrap_or(0));
         let widen = |(least, most), len: usize| (len.min(least), len.max(most));
         let (shortest, longest) = lens.clone().fold((usize::MAX, 0), widen);

@@ -119,7 +119,7 @@ unsafe impl Send for Atomic {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Atomic {}
 
-/// One rank's part of a region, and its way to the other parts.
+/// One rank's part of a region or of several small ones, and its way to the other parts.
 ///
 /// Posts must not allocate in the steady state. Small puts and non-fetching atomics should copy
 /// their data and answer [`Posted::Done`], because the caller waits for anything else before it
@@ -149,6 +149,24 @@ pub unsafe trait Window: Send + Sync {
     ///
     /// `key` must come from that member's window of the same exposure.
     unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach>;
+
+    /// Whether a member's key may come later, through [`connect_later`](Self::connect_later).
+    ///
+    /// If every member of a large team says so, [`connect`](Self::connect) is called only for
+    /// those on this node, and the library must then reach all the others.
+    fn can_connect_later(&self) -> bool {
+        false
+    }
+
+    /// Learns the key of a member that has not been connected, before the first post, flush or
+    /// fence for it. Other threads may be using the window.
+    ///
+    /// # Safety
+    ///
+    /// As for [`connect`](Self::connect).
+    unsafe fn connect_later(&self, _member: usize, _key: &[u8]) -> Result<()> {
+        Err(declined("connect_later"))
+    }
 
     /// Called once every member has connected.
     fn connected(&mut self) -> Result<()> {

@@ -8,6 +8,7 @@ use crate::{
     backend::lock,
     engine::{BlockingGuard, Stream},
     error::{Error, Result},
+    value::decode,
 };
 
 /// A text, and the member that it came from.
@@ -16,46 +17,73 @@ type Said = (String, u64);
 /// A block from each member, unless one made a call that has none.
 type Blocks = Option<Vec<Vec<u8>>>;
 
+/// What an agreement reduces on its way. Each field's merge is idempotent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Ballot {
+    /// Those that every member has set.
+    pub(crate) bits: Vec<u8>,
+    /// The least of the members' first numbers, and the greatest of their second.
+    pub(crate) range: [u64; 2],
+    /// The numbers that every member has, in order.
+    pub(crate) common: Vec<u64>,
+}
+
+impl Ballot {
+    fn merge(&mut self, other: Self) {
+        self.bits.truncate(other.bits.len());
+        self.bits.iter_mut().zip(other.bits).for_each(|(mine, theirs)| *mine &= theirs);
+        self.range = [self.range[0].min(other.range[0]), self.range[1].max(other.range[1])];
+        self.common.retain(|number| other.common.binary_search(number).is_ok());
+    }
+}
+
 /// What some of the members have said. Merging is idempotent, so they may be counted twice.
 struct Verdict {
     least: Said,
     greatest: Said,
     /// The refusal of the lowest member, under that member.
     refusal: Option<(u64, String)>,
-    bits: Vec<u8>,
+    ballot: Ballot,
 }
 
 impl Verdict {
     /// The message that carries this and `payload`.
     fn encode(&self, payload: &[u8]) -> Vec<u8> {
         let (refuser, reason) = self.refusal.as_ref().map_or((u64::MAX, ""), |(m, r)| (*m, r));
-        let members = [self.least.1, self.greatest.1, refuser].map(u64::to_le_bytes).concat();
+        let Ballot { bits, range: [low, high], common } = &self.ballot;
+        let numbers = [self.least.1, self.greatest.1, refuser, *low, *high].map(u64::to_le_bytes);
         let [least, greatest, reason] =
             [&self.least.0, &self.greatest.0, reason].map(str::as_bytes);
-        blocks::join(&[&members[..], least, greatest, reason, &self.bits, payload])
+        let common = bytemuck::cast_slice(common);
+        blocks::join(&[numbers.as_flattened(), least, greatest, reason, bits, common, payload])
     }
 
     fn decode(message: &[u8]) -> Option<(Self, &[u8])> {
-        let [members, least, greatest, reason, bits, payload] =
-            blocks::split(message, 6)?.try_into().ok()?;
-        let members: [[u8; 8]; 3] = *bytemuck::try_from_bytes(members).ok()?;
-        let [low, high, refuser] = members.map(u64::from_le_bytes);
+        let [numbers, least, greatest, reason, bits, common, payload] =
+            blocks::split(message, 7)?.try_into().ok()?;
+        let numbers: [[u8; 8]; 5] = *bytemuck::try_from_bytes(numbers).ok()?;
+        let [first, last, refuser, low, high] = numbers.map(u64::from_le_bytes);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let verdict = Self {
-            least: (text(least), low),
-            greatest: (text(greatest), high),
+            least: (text(least), first),
+            greatest: (text(greatest), last),
             refusal: (refuser != u64::MAX).then(|| (refuser, text(reason))),
-            bits: bits.to_vec(),
+            ballot: Ballot {
+                bits: bits.to_vec(),
+                range: [low, high],
+                common: decode(common).ok()?,
+            },
         };
         Some((verdict, payload))
     }
 
-    fn merge(self, other: Self) -> Self {
+    fn merge(mut self, other: Self) -> Self {
+        self.ballot.merge(other.ballot);
         Self {
             least: self.least.min(other.least),
             greatest: self.greatest.max(other.greatest),
             refusal: self.refusal.into_iter().chain(other.refusal).min(),
-            bits: self.bits.iter().zip(other.bits).map(|(mine, theirs)| mine & theirs).collect(),
+            ballot: self.ballot,
         }
     }
 }
@@ -84,12 +112,30 @@ impl<'a> CollectiveOp<'a> {
         bits: &mut [u8],
         block: Option<Vec<u8>>,
     ) -> Result<Vec<Vec<u8>>> {
-        let gathers = block.is_some();
+        let (gathers, mut ballot) = (block.is_some(), Ballot::default());
+        ballot.bits = bits.to_vec();
         // Boxed, so that collectives that seldom agree stay small.
-        match Box::pin(self.agreeing(vote, bits, block)).await? {
+        let (ballot, all) = Box::pin(self.agreeing(vote, ballot, block)).await?;
+        bits.copy_from_slice(&ballot.bits);
+        match all {
             None if gathers => Err(self.states_differ()),
             all => Ok(all.unwrap_or_default()),
         }
+    }
+
+    /// [`agree`](Self::agree), which also merges the members' ballots.
+    pub(crate) async fn agree_by(&mut self, vote: Result<()>, ballot: Ballot) -> Result<Ballot> {
+        Ok(Box::pin(self.agreeing(vote, ballot, None)).await?.0)
+    }
+
+    /// The `block` of each member that may be mapped here, this one included, after its number.
+    pub(crate) async fn gather_node(&mut self, block: Vec<u8>) -> Result<Vec<(usize, Vec<u8>)>> {
+        let team = self.team;
+        let Some(node) = team.levels.as_ref().map(Levels::node) else {
+            return Ok(vec![(team.me, block)]);
+        };
+        let blocks = self.allgather_uneven(node, &block).await?;
+        Ok(node.ranks.iter().filter_map(|&rank| team.member_of(rank)).zip(blocks).collect())
     }
 
     /// [`agree`](Self::agree), after which every member goes straight on to call the backend, which
@@ -133,17 +179,17 @@ impl<'a> CollectiveOp<'a> {
     async fn agreeing(
         &mut self,
         vote: Result<()>,
-        bits: &mut [u8],
+        ballot: Ballot,
         block: Option<Vec<u8>>,
-    ) -> Result<Blocks> {
+    ) -> Result<(Ballot, Blocks)> {
         self.agreed = true;
-        let team = self.team;
+        let (team, bits) = (self.team, ballot.bits.len());
         let mine = (self.signature.to_string(), team.me as u64);
         let verdict = Verdict {
             refusal: vote.as_ref().err().map(|error| (mine.1, error.to_string())),
             least: mine.clone(),
             greatest: mine,
-            bits: bits.to_vec(),
+            ballot,
         };
         let (verdict, all) = match &team.levels {
             Some(levels) => self.agree_two_level(levels, verdict, block).await?,
@@ -158,11 +204,10 @@ impl<'a> CollectiveOp<'a> {
         if let Some((member, reason)) = verdict.refusal {
             return Err(Error::Remote { rank: member as usize, reason });
         }
-        if verdict.bits.len() != bits.len() {
+        if verdict.ballot.bits.len() != bits {
             return Err(self.states_differ());
         }
-        bits.copy_from_slice(&verdict.bits);
-        Ok(all)
+        Ok((verdict.ballot, all))
     }
 
     /// Merges the verdicts of `peers`, and gathers their blocks as Bruck's allgather does.
@@ -258,23 +303,23 @@ mod tests {
         fn only_a_whole_verdict_decodes(
             (least, greatest) in (any::<Said>(), any::<Said>()),
             refusal in any::<Option<(u32, String)>>(),
-            bits in vec(any::<u8>(), 0..9),
+            (bits, range, common) in (vec(any::<u8>(), 0..9), any::<[u64; 2]>(), vec(any::<u64>(), 0..3)),
             payload in vec(any::<u8>(), 0..9),
             cut in any::<prop::sample::Index>(),
         ) {
             let refusal = refusal.map(|(member, reason)| (member.into(), reason));
-            let sent = Verdict { least, greatest, refusal, bits };
+            let sent = Verdict { least, greatest, refusal, ballot: Ballot { bits, range, common } };
             let message = sent.encode(&payload);
             let (got, carried) = Verdict::decode(&message).unwrap();
             prop_assert_eq!(carried, payload);
             prop_assert_eq!((got.least, got.greatest), (sent.least, sent.greatest));
-            prop_assert_eq!((got.refusal, got.bits), (sent.refusal, sent.bits));
+            prop_assert_eq!((got.refusal, got.ballot), (sent.refusal, sent.ballot));
             prop_assert!(Verdict::decode(&message[..cut.index(message.len())]).is_none());
         }
 
         #[test]
-        fn any_blocks_decode_only_after_three_members(parts in vec(vec(any::<u8>(), 22..27), 5..8)) {
-            let fits = parts.len() == 6 && parts[0].len() == 24;
+        fn any_blocks_decode_only_after_five_numbers(parts in vec(vec(any::<u8>(), 39..42), 6..9)) {
+            let fits = parts.len() == 7 && parts[0].len() == 40 && parts[5].len() == 40;
             prop_assert_eq!(Verdict::decode(&blocks::join(&parts)).is_some(), fits);
         }
     }

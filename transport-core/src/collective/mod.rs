@@ -22,6 +22,7 @@ use std::{
     },
 };
 
+pub(crate) use agree::Ballot;
 pub(crate) use reduction::Combiner;
 pub(crate) use sequence::{CollectiveGuard, CollectiveOp, Sequence};
 pub(crate) use signature::Signature;

@@ -13,6 +13,7 @@ pub const SETTINGS: &[&str] = &[
     "TRANSPORT_ATOMICS",
     "TRANSPORT_CHECK",
     "TRANSPORT_COUNTERS",
+    "TRANSPORT_EAGER_KEYS",
     "TRANSPORT_MAX_TRANSFER",
     "TRANSPORT_NODES",
     "TRANSPORT_PROGRESS",
@@ -66,6 +67,8 @@ pub(crate) struct Config {
     pub(crate) atomics: Option<AtomicCost>,
     pub(crate) check: bool,
     pub(crate) counters: bool,
+    /// A team of more members fetches each key when it is first used.
+    pub(crate) eager_keys: usize,
     pub(crate) max_transfer: usize,
     pub(crate) driver: Driver,
     pub(crate) reproducible: bool,
@@ -93,6 +96,7 @@ impl Config {
             atomics: AtomicCost::from_settings(settings)?,
             check: settings.flag("TRANSPORT_CHECK")?.unwrap_or(cfg!(debug_assertions)),
             counters: settings.flag("TRANSPORT_COUNTERS")?.unwrap_or(false),
+            eager_keys: settings.number("TRANSPORT_EAGER_KEYS", 1..=usize::MAX)?.unwrap_or(32),
             max_transfer: max_transfer.unwrap_or(usize::MAX),
             driver: settings.choice("TRANSPORT_PROGRESS", &drivers)?.unwrap_or(Driver::Calls),
             reproducible: settings.flag("TRANSPORT_REPRODUCIBLE")?.unwrap_or(false),
@@ -107,7 +111,8 @@ impl Config {
     /// The settings on which ranks must agree, because they change the protocol.
     pub(crate) fn shared(&self) -> String {
         format!(
-            "TRANSPORT_CHECK={} and TRANSPORT_REPRODUCIBLE={}",
+            "TRANSPORT_EAGER_KEYS={}, TRANSPORT_CHECK={} and TRANSPORT_REPRODUCIBLE={}",
+            self.eager_keys,
             u8::from(self.check),
             u8::from(self.reproducible)
         )

@@ -3,20 +3,21 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::{
-        Mutex,
+        Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 use super::Engine;
-use crate::{backend::lock, error::Result, wire::Header};
+use crate::{backend::lock, error::Result, rank_table::RankTable, wire::Header};
 
 /// How many emptied buffers are kept for reuse.
 const SPARES: usize = 64;
 
 /// The sending side. A link's lock is taken before any other here.
+#[derive(Default)]
 pub(super) struct Links {
-    links: Box<[Mutex<Link>]>,
+    links: RankTable<Mutex<Link>>,
     /// The peers, other than this rank, whose backlog is not empty.
     blocked: Mutex<Vec<usize>>,
     any_blocked: AtomicBool,
@@ -31,14 +32,9 @@ struct Link {
 }
 
 impl Links {
-    pub(super) fn new(ranks: usize) -> Self {
-        Self {
-            links: (0..ranks).map(|_| Mutex::default()).collect(),
-            blocked: Mutex::default(),
-            any_blocked: AtomicBool::new(false),
-            any_looped: AtomicBool::new(false),
-            spares: Mutex::default(),
-        }
+    #[inline]
+    fn lock(&self, peer: usize) -> MutexGuard<'_, Link> {
+        lock(self.links.get(peer).unwrap_or_else(|| self.links.insert(peer, Mutex::default())))
     }
 
     fn recycle(&self, mut buffer: Vec<u8>) {
@@ -73,7 +69,7 @@ impl Engine {
 
     /// How many messages to `peer` the backend has taken.
     pub(super) fn sent(&self, peer: usize) -> u64 {
-        let link = lock(&self.links.links[peer]);
+        let link = self.links.lock(peer);
         link.posted - link.backlog.len() as u64
     }
 
@@ -90,7 +86,7 @@ impl Engine {
         queue: bool,
     ) -> Result<Option<u64>> {
         let (links, me) = (&self.links, self.startup.rank);
-        let mut link = lock(&links.links[peer]);
+        let mut link = links.lock(peer);
         header.source = me as u32;
         header.sequence = link.posted as u32;
         let parts = [bytemuck::bytes_of(&header), payload[0], payload[1]];
@@ -132,7 +128,7 @@ impl Engine {
         let (mut position, mut busy) = (0, false);
         while links.any_blocked.load(Relaxed) {
             let Some(peer) = lock(&links.blocked).get(position).copied() else { break };
-            let mut link = lock(&links.links[peer]);
+            let mut link = links.lock(peer);
             while link.backlog.front().map_or(Ok(false), |next| self.hand_over(peer, &[next]))? {
                 link.backlog.pop_front().into_iter().for_each(|sent| links.recycle(sent));
                 busy = true;
@@ -154,7 +150,7 @@ impl Engine {
         let links = &self.links;
         let mut delivered = 0;
         while delivered < SPARES && links.any_looped.load(Relaxed) {
-            let mut link = lock(&links.links[self.startup.rank]);
+            let mut link = links.lock(self.startup.rank);
             let Some(message) = link.backlog.pop_front() else { break };
             links.any_looped.store(!link.backlog.is_empty(), Relaxed);
             drop(link);

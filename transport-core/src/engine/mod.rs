@@ -133,7 +133,7 @@ impl Engine {
                 sequencer: links::Sequencer::new(ranks),
                 server: serve::Server::default(),
             }),
-            links: links::Links::new(ranks),
+            links: links::Links::default(),
             mailbox: Mutex::default(),
             replies: Mutex::default(),
             channels: channels::Channels::default(),

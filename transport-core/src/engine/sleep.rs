@@ -206,7 +206,7 @@ impl Engine {
     /// Whether the library executes peers' operations on `memory` only while this rank drives it.
     fn needs_progress(&self, memory: &Memory) -> bool {
         let scope = Scope::new(false, memory.origin == Origin::Attached);
-        !self.capabilities(scope).passive_progress && memory.parts.iter().any(|part| part.library)
+        !self.capabilities(scope).passive_progress && memory.segment().count_library(1) > 0
     }
 }
 

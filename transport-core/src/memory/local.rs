@@ -8,21 +8,13 @@
 //! The lock orders this rank's own accesses, except those of region handles. Those, and other
 //! ranks, are kept out of 2 and 3 by the protocol in `region::exclusive`.
 
-use std::{
-    any::Any,
-    sync::{
-        Mutex, PoisonError, RwLock, RwLockWriteGuard,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
+use super::Segment;
 use crate::{
-    backend::{Auditor, Window, lock},
+    backend::Auditor,
     error::{Error, Result},
 };
-
-/// Whatever owns memory that the backend did not allocate.
-pub(crate) type Keeper = Box<dyn Any + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -33,12 +25,10 @@ enum State {
 }
 
 pub(crate) struct Local {
-    pub(crate) window: Option<Box<dyn Window>>,
-    keeper: Mutex<Option<Keeper>>,
+    segment: Arc<Segment>,
     base: *mut u8,
     bytes: usize,
     state: RwLock<State>,
-    window_closed: AtomicBool,
 }
 
 // SAFETY: the pointer is used under the rules above, whatever the thread.
@@ -48,15 +38,21 @@ unsafe impl Sync for Local {}
 
 impl Local {
     /// # Safety
-    /// `base` must be valid for `bytes` until the memory is withdrawn, and not be used otherwise.
-    pub(crate) unsafe fn new(
-        window: Option<Box<dyn Window>>,
-        keeper: Option<Keeper>,
-        base: *mut u8,
-        bytes: usize,
-    ) -> Self {
-        let (state, window_closed) = (RwLock::new(State::Shared), AtomicBool::new(false));
-        Self { window, keeper: Mutex::new(keeper), base, bytes, state, window_closed }
+    /// The segment must be valid for `bytes` from `offset` on until the memory is withdrawn, and
+    /// those not be used otherwise.
+    pub(super) unsafe fn new(segment: Arc<Segment>, offset: usize, bytes: usize) -> Self {
+        let base = segment.start.wrapping_add(offset);
+        Self { segment, base, bytes, state: RwLock::new(State::Shared) }
+    }
+
+    /// Clears what an earlier region has left here.
+    ///
+    /// # Safety
+    /// No rank may have a handle to the region yet.
+    pub(crate) unsafe fn zero(&self) -> Result<()> {
+        self.auditor().into_iter().for_each(Auditor::exclusive_phase);
+        // SAFETY: the bytes are valid, and by the caller's promise nothing else touches them.
+        self.share(|base, bytes| unsafe { base.write_bytes(0, bytes) })
     }
 
     /// The start and length, for the holder of a borrow.
@@ -70,9 +66,9 @@ impl Local {
         if *state != State::Shared {
             return Err(unavailable(*state));
         }
-        self.sync()?;
+        self.segment.sync()?;
         let result = access(self.base, self.bytes);
-        self.sync().map(|()| result)
+        self.segment.sync().map(|()| result)
     }
 
     /// Runs `access` under rule 3.
@@ -89,7 +85,7 @@ impl Local {
         if *state != State::Shared {
             return Err(unavailable(*state));
         }
-        self.sync()?;
+        self.segment.sync()?;
         if let Some(auditor) = self.auditor() {
             auditor.exclusive_phase();
         }
@@ -111,7 +107,7 @@ impl Local {
         let held = [State::Borrowed { phase }, State::Lent { phase }].contains(&state);
         if held {
             *state = State::Shared;
-            self.sync()?;
+            self.segment.sync()?;
         }
         Ok(held)
     }
@@ -135,43 +131,12 @@ impl Local {
         unavailable(*self.state.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Whether it has an owner that is not a `K`.
-    pub(crate) fn is_kept_by_other_than<K: Any>(&self) -> bool {
-        self.bytes > 0 && lock(&self.keeper).as_ref().is_some_and(|keeper| !keeper.is::<K>())
-    }
-
-    /// Gives up the memory's owner. No handle may use the memory afterwards, and the window must
-    /// have been closed.
-    pub(crate) fn take_keeper(&self) -> Option<Keeper> {
-        lock(&self.keeper).take()
-    }
-
-    /// Collective, after every member has withdrawn.
-    pub(crate) fn close_window(&self) -> Result<()> {
-        self.window.as_ref().map_or(Ok(()), |window| window.close())?;
-        self.window_closed.store(true, Relaxed);
-        Ok(())
-    }
-
     pub(crate) fn auditor(&self) -> Option<&dyn Auditor> {
-        self.window.as_ref()?.auditor()
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.window.as_ref().map_or(Ok(()), |window| window.sync())
+        self.segment.window.as_ref()?.auditor()
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, State> {
         self.state.write().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Drop for Local {
-    fn drop(&mut self) {
-        if self.window.is_some() && !*self.window_closed.get_mut() {
-            // Peers can still write here through the library.
-            std::mem::forget(self.take_keeper());
-        }
     }
 }
 

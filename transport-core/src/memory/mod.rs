@@ -1,18 +1,26 @@
 //! What a rank knows about each region: where its parts are, and whether it is open.
 
+mod inline;
+mod keys;
 mod local;
+mod pool;
 mod registry;
+mod segment;
 
 use std::sync::{
     Arc,
     atomic::{
-        AtomicBool, AtomicU64, AtomicUsize,
+        AtomicBool, AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
 };
 
-pub(crate) use local::{Keeper, Local};
+pub(crate) use inline::{Inline, Neighbours};
+pub(crate) use keys::{KEY_SLOT, RemoteKeys};
+pub(crate) use local::Local;
+pub(crate) use pool::{Extent, Pool, Purpose};
 pub(crate) use registry::Memories;
+pub(crate) use segment::{Keeper, Routes, Segment, Skew};
 
 use crate::wire::Address;
 
@@ -27,30 +35,19 @@ pub(crate) enum Origin {
     Opened,
 }
 
-/// One member's part of a region, as seen from here.
-#[derive(Default)]
-pub(crate) struct Part {
-    /// Where it is mapped, or null.
-    pub(crate) mapped: *mut u8,
-    /// How many bytes at `mapped` the inlined path may use. Zero sends every call down the slow
-    /// path, so one comparison checks bounds, mapping, exclusive phases and failure together.
-    pub(crate) inline_bytes: AtomicUsize,
-    /// Operations on it can go by the library or as messages, so a flush needs more than a fence.
-    pub(crate) routed: AtomicBool,
-    pub(crate) library: bool,
-    pub(crate) bytes: usize,
-    /// From its window's base to its first element.
-    pub(crate) skew: usize,
+/// How many bytes each member's part has.
+pub(crate) enum Sizes {
+    Equal(usize),
+    Each(Box<[usize]>),
 }
 
-// SAFETY: the pointer is only handed to `backend::cpu`, which any thread may use.
-unsafe impl Send for Part {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Part {}
-
-impl Part {
-    pub(crate) fn new(bytes: usize, skew: usize, mapped: *mut u8, library: bool) -> Self {
-        Self { mapped, routed: mapped.is_null().into(), library, bytes, skew, ..Self::default() }
+impl Sizes {
+    #[inline(always)]
+    pub(crate) fn of(&self, member: usize) -> usize {
+        match self {
+            Self::Equal(bytes) => *bytes,
+            Self::Each(bytes) => bytes[member],
+        }
     }
 }
 
@@ -59,42 +56,60 @@ pub(crate) struct Memory {
     pub(crate) origin: Origin,
     /// The world rank of each member.
     pub(crate) ranks: Arc<[usize]>,
-    /// Shared with region handles alone, so that its count is the number of those, plus one.
-    pub(crate) parts: Arc<[Part]>,
+    pub(crate) sizes: Sizes,
+    /// Where every part lies in its member's segment.
+    pub(crate) extent: Extent,
+    /// Only region handles have clones of it.
+    pub(crate) inline: Inline,
     /// Every part starts at a multiple of this.
     pub(crate) align: usize,
     pub(crate) local: Local,
     /// How many exclusive phases have begun.
     pub(crate) phases: AtomicU64,
-    /// No handle or task of this rank refers to it any more.
-    pub(crate) dropped: AtomicBool,
     open: AtomicBool,
 }
 
 impl Memory {
-    /// A region that is closed until [`open`](Self::open).
-    pub(crate) fn new(
-        id: Address,
-        origin: Origin,
-        ranks: Arc<[usize]>,
-        parts: Arc<[Part]>,
+    /// A region that is closed until [`open`](Self::open). This rank is at `me` in `ranks`.
+    ///
+    /// # Safety
+    /// On every member, `extent` must hold that member's size, and be used for nothing else.
+    pub(crate) unsafe fn new(
+        (id, origin): (Address, Origin),
+        (ranks, me): (Arc<[usize]>, usize),
+        sizes: Sizes,
+        extent: Extent,
         align: usize,
-        local: Local,
     ) -> Self {
-        let (phases, dropped, open) = Default::default();
-        Self { id, origin, ranks, parts, align, local, phases, dropped, open }
+        let Extent { segment, offset, .. } = &extent;
+        let inline = Inline::new(&segment.neighbours, *offset, &sizes);
+        let bytes = if origin == Origin::Opened { 0 } else { sizes.of(me) };
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::new(segment.clone(), *offset, bytes) };
+        let (phases, open) = Default::default();
+        Self { id, origin, ranks, sizes, extent, inline, align, local, phases, open }
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment(&self) -> &Segment {
+        &self.extent.segment
+    }
+
+    /// The bytes of `member`'s part, if there is such a member.
+    #[inline(always)]
+    pub(crate) fn bytes_at(&self, member: usize) -> Option<usize> {
+        (member < self.ranks.len()).then(|| self.sizes.of(member))
+    }
+
+    /// Where `member`'s part is mapped, or null.
+    #[inline(always)]
+    pub(crate) fn mapped(&self, member: usize) -> *mut u8 {
+        self.inline.start_of(member)
     }
 
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
         self.open.load(Acquire)
-    }
-
-    /// Whether any `Region` refers to it. If none does, all that they did happened before.
-    pub(crate) fn has_handles(&self) -> bool {
-        let handles = Arc::strong_count(&self.parts) - 1;
-        std::sync::atomic::fence(Acquire);
-        handles > 0
     }
 
     #[cold]
@@ -104,8 +119,8 @@ impl Memory {
 
     /// Lets this rank's handles start operations, on the `inline` path too if so told.
     pub(crate) fn open(&self, inline: bool) {
-        for part in self.parts.iter().filter(|part| inline && !part.mapped.is_null()) {
-            part.inline_bytes.store(part.bytes, Relaxed);
+        if inline {
+            self.inline.open(&self.sizes);
         }
         // Last: a thread that sees this may close the region again, and that must stick.
         self.open.store(true, Release);
@@ -113,6 +128,6 @@ impl Memory {
 
     pub(crate) fn close(&self) {
         self.open.store(false, Relaxed);
-        self.parts.iter().for_each(|part| part.inline_bytes.store(0, Relaxed));
+        self.inline.close();
     }
 }

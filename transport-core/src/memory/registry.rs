@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
-use super::Memory;
+use super::{Memory, Pool};
 use crate::{
     backend::lock,
     error::{Error, Result},
@@ -19,6 +20,9 @@ use crate::{
 pub(crate) struct Memories {
     /// In the same order on every rank, which is the order to close windows in.
     live: Mutex<BTreeMap<Address, Arc<Memory>>>,
+    /// Those of `live` that no handle or task of this rank refers to any more.
+    dropped: Mutex<BTreeSet<Address>>,
+    pub(crate) pool: Pool,
     /// The teams that this rank has dropped, while they have regions.
     orphaned: Mutex<BTreeSet<u64>>,
     creating: AtomicUsize,
@@ -46,7 +50,20 @@ impl Memories {
     /// Says whether it was still there.
     pub(crate) fn remove(&self, memory: &Memory) -> bool {
         let removed = lock(&self.live).remove(&memory.id);
+        lock(&self.dropped).remove(&memory.id);
         removed.is_some()
+    }
+
+    pub(crate) fn note_dropped(&self, id: Address) {
+        let live = lock(&self.live);
+        if live.contains_key(&id) {
+            lock(&self.dropped).insert(id);
+        }
+    }
+
+    /// The numbers of the team's regions that this rank has dropped, in order.
+    pub(crate) fn dropped(&self, team: u64) -> Vec<u64> {
+        lock(&self.dropped).range(ids(team)).map(|id| id.object).collect()
     }
 
     /// Notes that this rank has dropped `team`, and so every handle to its regions.
@@ -94,8 +111,11 @@ impl Memories {
         lock(&self.live).values().cloned().collect()
     }
 
-    pub(crate) fn of_team(&self, team: u64) -> Vec<Arc<Memory>> {
-        let ids = Address { team, object: 0 }..=Address { team, object: u64::MAX };
-        lock(&self.live).range(ids).map(|(_, memory)| memory.clone()).collect()
+    fn of_team(&self, team: u64) -> Vec<Arc<Memory>> {
+        lock(&self.live).range(ids(team)).map(|(_, memory)| memory.clone()).collect()
     }
+}
+
+fn ids(team: u64) -> RangeInclusive<Address> {
+    Address { team, object: 0 }..=Address { team, object: u64::MAX }
 }

@@ -1,15 +1,12 @@
 //! The path that an operation takes when it is not an inlined load or store: checks, then a route.
 
-use std::{
-    ptr,
-    sync::{Arc, atomic::Ordering::Release},
-};
+use std::{ptr, sync::Arc};
 
 use super::pending::Pending;
 use crate::{
     engine::Engine,
     error::{Error, Result},
-    memory::{Memory, Origin, Part},
+    memory::{Memory, Origin},
     request::Request,
     team::Team,
     transfer::{Action, Bounds, Completion, ContextState, Mark, Op, Plan, Route, Shape},
@@ -29,10 +26,14 @@ pub(crate) struct Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.memory.dropped.store(true, Release);
-        if self.memory.origin == Origin::Shared {
-            self.memory.local.withdraw();
-            self.team.engine().memories.remove(&self.memory);
+        let memories = &self.team.engine().memories;
+        match self.memory.origin {
+            Origin::Allocated | Origin::Attached => memories.note_dropped(self.memory.id),
+            Origin::Shared => {
+                self.memory.local.withdraw();
+                memories.remove(&self.memory);
+            }
+            Origin::Opened => {}
         }
     }
 }
@@ -56,9 +57,11 @@ impl Access {
     }
 
     #[inline(always)]
-    pub(super) fn part(&self, rank: usize) -> Result<&Part> {
-        let parts = &self.handle.memory.parts;
-        parts.get(rank).ok_or_else(|| Error::RankOutOfRange { rank, size: parts.len() })
+    pub(super) fn bytes_at(&self, rank: usize) -> Result<usize> {
+        let memory = &self.handle.memory;
+        memory
+            .bytes_at(rank)
+            .ok_or_else(|| Error::RankOutOfRange { rank, size: memory.ranks.len() })
     }
 
     #[inline(always)]
@@ -70,7 +73,7 @@ impl Access {
     #[inline(always)]
     pub(super) fn bounds(&self, rank: usize, size: usize) -> Result<Bounds> {
         self.require_open()?;
-        Ok(Bounds { rank, len: elements(self.part(rank)?.bytes, size) })
+        Ok(Bounds { rank, len: elements(self.bytes_at(rank)?, size) })
     }
 
     /// Checks `op` against the elements of `size` bytes from `index` on, and gives it its offset and route.
@@ -121,16 +124,17 @@ impl Access {
             }
         }
         op.member = member as u32;
-        let part = &memory.parts[member];
         let post = if matches!(op.action, Action::Atomic(..)) {
             block.min(op.limit(engine))
         } else {
             block
         };
         let scattered = op.len > post && post < SMALL_POST && op.len >= MANY_POSTS * post;
-        if op.coherent && !part.mapped.is_null() {
+        if op.coherent && !memory.mapped(member).is_null() {
             op.route = Route::Mapped;
-        } else if !part.library || scattered && op.may_go_by_message(engine, memory) {
+        } else if !memory.segment().has_library(member)
+            || scattered && op.may_go_by_message(engine, memory)
+        {
             op.route = Route::Messages;
         }
     }
@@ -148,11 +152,12 @@ impl Access {
         size: usize,
     ) -> bool {
         let memory = &*self.handle.memory;
-        let fits = |part: &Part| {
-            let len = elements(part.bytes, size);
-            part.mapped.is_null() && index < len && elements(op.len, size) <= len - index
+        let fits = |bytes| {
+            Bounds { rank, len: elements(bytes, size) }.holds(index, elements(op.len, size))
         };
-        if !self.context.batches(&op) || !memory.parts.get(rank).is_some_and(fits) {
+        let is_distant =
+            || memory.bytes_at(rank).is_some_and(fits) && memory.mapped(rank).is_null();
+        if !self.context.batches(&op) || !is_distant() {
             return false;
         }
         (op.member, op.offset) = (rank as u32, index * size);
@@ -185,17 +190,12 @@ impl Access {
         data: *mut u8,
         (size, len): (usize, usize),
     ) -> Result<()> {
-        let mut op = match PUT {
+        let op = match PUT {
             true => Op { input: data, len, ..Op::new(Action::Put, Route::Library, 0) },
             false => Op { output: data, len, ..Op::new(Action::Get, Route::Library, 0) },
         };
         // SAFETY: the caller's promise.
-        if PUT && unsafe { self.try_batch(op, at, size) } {
-            return Ok(());
-        }
-        self.resolve(&mut op, at, size)?;
-        // SAFETY: it is in bounds; the rest is the caller's promise.
-        unsafe { self.context.run(self.engine(), &self.handle.memory, &op) }
+        unsafe { if PUT && self.try_batch(op, at, size) { Ok(()) } else { self.run(op, at, size) } }
     }
 
     /// [`run`](Self::run) for any shape.
@@ -247,7 +247,7 @@ impl Access {
         // SAFETY: the caller's promise.
         unsafe {
             if op.route == Route::Mapped {
-                op.execute(memory.parts[op.member as usize].mapped);
+                op.execute(memory.mapped(op.member as usize));
             }
             (op.route != Route::Mapped && op.len > 0).then(|| {
                 self.context.start(engine, |queues| queues.push(engine, memory, op, completion))

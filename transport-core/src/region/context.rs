@@ -5,7 +5,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            Ordering::{Relaxed, Release, SeqCst},
+            Ordering::{Release, SeqCst},
             fence,
         },
     },
@@ -165,9 +165,7 @@ impl<T: Element> Region<T> {
 
     #[inline(always)]
     pub(super) fn is_all_inline(&self, rank: usize) -> bool {
-        self.parts
-            .get(rank)
-            .is_some_and(|part| part.inline_bytes.load(Relaxed) != 0 && !part.routed.load(Relaxed))
+        self.inline.usable(rank).is_some_and(|(_, bytes)| bytes != 0) && !self.inline.is_routed()
     }
 }
 
@@ -181,6 +179,6 @@ impl Access {
     fn begin_flush(&self, rank: usize) -> Result<Call<'_>> {
         self.require_open()?;
         self.engine().count(|tally| &tally.flushes, 1);
-        self.part(rank).map(|_| self.engine().call("flush"))
+        self.bytes_at(rank).map(|_| self.engine().call("flush"))
     }
 }

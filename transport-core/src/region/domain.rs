@@ -1,7 +1,5 @@
 //! Choosing the one path that all of a team's atomics on a region take.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Handle;
 use crate::{
     backend::{AtomicCost, Scalar, Scope, Site},
@@ -45,15 +43,16 @@ impl Domain {
         let all_at = |site| costs().all(|cost| cost.site == site);
         let coherent = costs().all(|cost| cost.cpu_coherent);
         let in_library = costs().all(|cost| cost.site != Site::Owner)
-            && memory.local.window.as_ref().is_some_and(|window| window.can_mix(scalar, ops));
+            && memory.segment().window.as_ref().is_some_and(|window| window.can_mix(scalar, ops));
 
-        let all = |reached: &dyn Fn(bool, bool) -> bool| {
-            memory.parts.iter().all(|part| reached(!part.mapped.is_null(), part.library))
-        };
+        let (segment, members) = (memory.segment(), memory.ranks.len());
+        let (neighbours, by_library) =
+            (|| segment.neighbours.members(), segment.count_library(members));
+        let only_mapped = neighbours().filter(|&member| !segment.has_library(member)).count();
         let mut claims = [
-            all(&|mapped, _| mapped),
-            in_library && all(&|_, library| library),
-            in_library && coherent && all(&|mapped, library| mapped || library),
+            neighbours().count() == members,
+            in_library && by_library == members,
+            in_library && coherent && by_library + only_mapped == members,
             all_at(Site::Adapter),
             all_at(Site::Software),
         ]
@@ -65,7 +64,7 @@ impl Domain {
             return Ok(Self::without_library(ops, mapped));
         }
         if !coherent {
-            memory.parts.iter().for_each(|part| part.routed.store(true, Relaxed));
+            memory.inline.set_routed();
         }
         let site = match (adapter, software) {
             (true, _) => Site::Adapter,

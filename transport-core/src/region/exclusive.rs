@@ -19,7 +19,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            Ordering::{Acquire, Relaxed, SeqCst},
+            Ordering::{Relaxed, SeqCst},
             fence,
         },
     },
@@ -148,9 +148,7 @@ impl ExclusivePhase {
                 "only the rank that shared this memory can close it".into(),
             ));
         }
-        let others = Arc::strong_count(&region.parts) - 2;
-        // Orders this after whatever the dropped handles did.
-        fence(Acquire);
+        let others = region.inline.handles() - 1;
         let vote = vote.and_then(|()| region.access.require_open()).and_then(|()| match others {
             0 => Ok(()),
             _ => Err(Error::Invalid(format!(
@@ -167,11 +165,8 @@ impl ExclusivePhase {
         let closing = Self::close(region, Ok(()))?;
         let number = region.team().engine().unique_number();
         let entering = region.team().spawn(|team, sequence| async move {
-            let (handle, _collective) =
-                closing.agree(&team, sequence, Signature::new("exclusive")).await?;
-            handle.memory.phases.fetch_add(1, Relaxed);
-            fence(SeqCst);
-            handle.memory.local.borrow(number).map_err(|error| team.engine().fail(error))
+            let mut collective = closing.begin(&team, sequence, "exclusive", "").await?;
+            closing.enter(&mut collective, Ok(()), number).await
         });
         Ok((Self { handle: region.handle().clone(), number, finished: false }, entering))
     }
@@ -219,25 +214,46 @@ impl Drop for ExclusivePhase {
 }
 
 impl Closing {
+    /// Begins the collective `call`, whose signature names the region and the phase.
+    pub(super) async fn begin<'a>(
+        &self,
+        team: &'a Team,
+        sequence: Sequence,
+        call: &'static str,
+        detail: &str,
+    ) -> Result<CollectiveOp<'a>> {
+        let (guard, memory) = (sequence.start(&team.0, call).await?, &self.handle.memory);
+        let (region, phases) = (memory.id.object, memory.phases.load(Relaxed));
+        let signature = Signature::new(call)
+            .detail(format_args!("{detail}on region {region} after {phases} phase(s)"));
+        Ok(guard.begin(signature))
+    }
+
     /// The collective half of rule 1.
     pub(super) async fn agree(
         self,
-        team: &Team,
-        sequence: Sequence,
-        signature: Signature,
-    ) -> Result<(Arc<Handle>, CollectiveOp<'_>)> {
-        let Self { handle, vote } = self;
-        let guard = sequence.start(&team.0, signature.name).await?;
-        let (region, phase) = (handle.memory.id.object, handle.memory.phases.load(Relaxed));
-        let mut collective = guard
-            .begin(signature.detail(format_args!("on region {region} after {phase} phase(s)")));
-        let closed = vote.is_ok();
-        let flushed = flush_all(collective.call).await;
-        let agreed = collective.agree(vote.and(flushed)).await;
-        if agreed.is_err() && closed && team.engine().alive().is_ok() {
-            reopen(&handle);
+        collective: &mut CollectiveOp<'_>,
+        vote: Result<()>,
+    ) -> Result<Arc<Handle>> {
+        let (closed, flushed) = (self.vote.is_ok(), flush_all(collective.call).await);
+        let agreed = collective.agree(vote.and(self.vote).and(flushed)).await;
+        if agreed.is_err() && closed && collective.call.engine.alive().is_ok() {
+            reopen(&self.handle);
         }
-        agreed.map(|()| (handle, collective))
+        agreed.map(|()| self.handle)
+    }
+
+    /// [`agree`](Self::agree), and then the part belongs to the phase `number`.
+    async fn enter(
+        self,
+        collective: &mut CollectiveOp<'_>,
+        vote: Result<()>,
+        number: u64,
+    ) -> Result<()> {
+        let memory = &self.agree(collective, vote).await?.memory;
+        memory.phases.fetch_add(1, Relaxed);
+        fence(SeqCst);
+        memory.local.borrow(number).map_err(|error| collective.call.engine.fail(error))
     }
 }
 

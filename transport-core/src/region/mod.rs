@@ -1,7 +1,9 @@
 //! Typed memory that the members of a team put to and get from.
 
 mod access;
+mod allocate;
 mod atomics;
+mod connect;
 mod context;
 mod create;
 mod domain;
@@ -15,11 +17,7 @@ mod signal;
 mod transfers;
 mod wait;
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub(crate) use access::Handle;
 pub use atomics::Atomics;
@@ -34,7 +32,7 @@ pub use share::Key;
 use self::access::Access;
 use crate::{
     error::{Error, Result},
-    memory::{Memory, Part},
+    memory::{Inline, Memory},
     team::Team,
 };
 
@@ -54,7 +52,7 @@ impl<T: Pod + Send + Sync> Element for T {}
 /// freed by the team's next region creation, split or [`reclaim`](Team::reclaim), or at the end.
 #[derive(Clone)]
 pub struct Region<T> {
-    parts: Arc<[Part]>,
+    inline: Inline,
     access: Access,
     element: PhantomData<fn() -> T>,
 }
@@ -63,7 +61,7 @@ impl<T: Element> Region<T> {
     fn new(team: Team, memory: Arc<Memory>) -> Self {
         const { assert!(size_of::<T>() > 0, "elements must not be zero-sized") };
         Self {
-            parts: memory.parts.clone(),
+            inline: memory.inline.clone(),
             access: Access::new(team, memory),
             element: PhantomData,
         }
@@ -78,7 +76,7 @@ impl<T: Element> Region<T> {
     /// How many elements `rank` holds.
     #[inline]
     pub fn len_at(&self, rank: usize) -> Result<usize> {
-        Ok(self.access.part(rank)?.bytes / size_of::<T>())
+        Ok(self.access.bytes_at(rank)? / size_of::<T>())
     }
 
     /// How many elements this rank holds.
@@ -98,7 +96,11 @@ impl<T: Element> Region<T> {
     pub fn cast<U: Element>(&self) -> Result<Region<U>> {
         const { assert!(size_of::<U>() > 0, "elements must not be zero-sized") };
         self.require_alignment(align_of::<U>())?;
-        Ok(Region { parts: self.parts.clone(), access: self.access.clone(), element: PhantomData })
+        Ok(Region {
+            inline: self.inline.clone(),
+            access: self.access.clone(),
+            element: PhantomData,
+        })
     }
 
     fn require_alignment(&self, needed: usize) -> Result<()> {
@@ -117,14 +119,15 @@ impl<T: Element> Region<T> {
     /// The address of `count` elements, if they are mapped and may be used right now.
     #[inline(always)]
     fn mapped(&self, rank: usize, index: usize, count: usize) -> Option<*mut T> {
-        let part = self.parts.get(rank)?;
-        let len = part.inline_bytes.load(Relaxed) / size_of::<T>();
-        (index < len && count <= len - index).then(|| part.mapped.cast::<T>().wrapping_add(index))
+        let (start, bytes) = self.inline.usable(rank)?;
+        let len = bytes / size_of::<T>();
+        (index < len && count <= len - index).then(|| start.cast::<T>().wrapping_add(index))
     }
 }
 
 impl<T> fmt::Debug for Region<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Region<{}> on {} ranks", std::any::type_name::<T>(), self.parts.len())
+        let ranks = self.access.handle.memory.ranks.len();
+        write!(f, "Region<{}> on {ranks} ranks", std::any::type_name::<T>())
     }
 }

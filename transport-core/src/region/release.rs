@@ -1,10 +1,10 @@
 //! Giving regions' memory back, once no member can still reach it.
 
-use std::sync::{Arc, atomic::Ordering::Acquire};
+use std::sync::Arc;
 
 use super::{Element, ExclusivePhase, Region};
 use crate::{
-    collective::{CollectiveOp, Signature},
+    collective::{Ballot, CollectiveOp, Signature},
     engine::Engine,
     error::{Error, Result},
     memory::{Memory, Origin},
@@ -12,6 +12,7 @@ use crate::{
     team::Team,
     transfer::flush_all,
     value::decode,
+    wire::Address,
 };
 
 impl Team {
@@ -31,37 +32,46 @@ impl Team {
 
 /// Agrees on the call and on `vote`, and frees what all have dropped.
 pub(crate) async fn reclaim(collective: &mut CollectiveOp<'_>, vote: Result<()>) -> Result<()> {
-    reclaim_and_gather(collective, vote, None).await.map(drop)
+    Reclaimable::agree(collective, vote, 0).await?.0.free(collective).await
 }
 
-/// [`reclaim`], which also returns each member's `block`, if they have one.
-pub(super) async fn reclaim_and_gather(
-    collective: &mut CollectiveOp<'_>,
-    vote: Result<()>,
-    block: Option<Vec<u8>>,
-) -> Result<Vec<Vec<u8>>> {
-    let (team, engine) = (collective.team, collective.call.engine);
-    let mut own = engine.memories.of_team(team.id);
-    own.retain(|memory| memory.origin != Origin::Shared);
-    let mut orphans = engine.memories.orphans();
-    orphans.retain(|memories| memories[0].ranks.iter().all(|&rank| team.member_of(rank).is_some()));
+/// The regions that every member has dropped.
+pub(super) struct Reclaimable {
+    regions: Vec<Arc<Memory>>,
+    /// The same on every member, though only those of a dropped team have its regions.
+    any: bool,
+}
 
-    let mut bits: Vec<_> = own.iter().map(|memory| memory.dropped.load(Acquire).into()).collect();
-    let any_dropped = bits.contains(&1) || !orphans.is_empty();
-    let flushed = if any_dropped { flush_all(collective.call).await } else { Ok(()) };
-    bits.push(orphans.is_empty().into());
-    let blocks = collective.agree_and_gather(vote.and(flushed), &mut bits, block).await?;
+impl Reclaimable {
+    /// Agrees on the call and on `vote`. Also returns the least and greatest member's `number`.
+    pub(super) async fn agree(
+        collective: &mut CollectiveOp<'_>,
+        vote: Result<()>,
+        number: u64,
+    ) -> Result<(Self, [u64; 2])> {
+        let (team, memories) = (collective.team, &collective.call.engine.memories);
+        let (dropped, mut orphans) = (memories.dropped(team.id), memories.orphans());
+        orphans.retain(|regions| regions[0].ranks.iter().all(|&it| team.member_of(it).is_some()));
+        let any_dropped = !dropped.is_empty() || !orphans.is_empty();
+        let flushed = if any_dropped { flush_all(collective.call).await } else { Ok(()) };
+        let ballot =
+            Ballot { bits: vec![orphans.is_empty().into()], range: [number; 2], common: dropped };
+        let Ballot { bits, range, common } = collective.agree_by(vote.and(flushed), ballot).await?;
 
-    let any_orphans = bits.pop() == Some(0);
-    let mut unused: Vec<_> =
-        own.into_iter().zip(bits).filter(|&(_, bit)| bit == 1).map(|(memory, _)| memory).collect();
-    if any_orphans {
-        unused.extend(dropped_by_all(collective, orphans).await?);
-    } else if unused.is_empty() {
-        return Ok(blocks);
+        let find = |&object: &u64| memories.find(Address { team: team.id, object });
+        let mut regions: Vec<_> = common.iter().filter_map(find).collect();
+        let any_orphans = bits == [0];
+        if any_orphans {
+            regions.extend(dropped_by_all(collective, orphans).await?);
+        }
+        Ok((Self { regions, any: any_orphans || !common.is_empty() }, range))
     }
-    let _blocking = collective.prepare_to_block().await?;
-    unused.iter().try_for_each(|memory| free(engine, memory)).map(|()| blocks)
+
+    pub(super) async fn free(self, collective: &mut CollectiveOp<'_>) -> Result<()> {
+        let engine = collective.call.engine;
+        let _blocking = if self.any { collective.prepare_to_block().await? } else { None };
+        self.regions.iter().try_for_each(|region| free(engine, region))
+    }
 }
 
 /// The regions of those teams among `orphans` that their other members have dropped too.
@@ -85,7 +95,7 @@ pub(super) fn free(engine: &Engine, memory: &Memory) -> Result<()> {
     memory.local.withdraw();
     // Another team may have freed an orphan first.
     if engine.memories.remove(memory) {
-        memory.local.close_window().map_err(|error| engine.fail(error))?;
+        engine.memories.pool.free(&memory.extent).map_err(|error| engine.fail(error))?;
     }
     Ok(())
 }
@@ -106,7 +116,9 @@ impl<T: Element> Region<T> {
             Origin::Allocated => {
                 Some("only attached memory can be detached; drop the region instead")
             }
-            _ if memory.local.is_kept_by_other_than::<Vec<T>>() => {
+            _ if memory.local.extent().1 > 0
+                && memory.segment().is_kept_by_other_than::<Vec<T>>() =>
+            {
                 Some("detach a region as the type that it was attached with")
             }
             _ => None,
@@ -117,11 +129,12 @@ impl<T: Element> Region<T> {
                 refusal.map_or(Ok(()), |reason| Err(Error::Invalid(reason.into()))),
             )?;
             Ok(self.team().spawn(|team, sequence| async move {
-                let (handle, mut collective) =
-                    closing.agree(&team, sequence, Signature::of::<T>("detach")).await?;
+                let detail = format!("of {} ", std::any::type_name::<T>());
+                let mut collective = closing.begin(&team, sequence, "detach", &detail).await?;
+                let handle = closing.agree(&mut collective, Ok(())).await?;
                 let _blocking = collective.agree_to_block(Ok(())).await?;
                 free(team.engine(), &handle.memory)?;
-                let keeper = handle.memory.local.take_keeper();
+                let keeper = handle.memory.segment().take_keeper();
                 Ok(keeper
                     .and_then(|keeper| keeper.downcast().ok())
                     .map_or_else(Vec::new, |data| *data))

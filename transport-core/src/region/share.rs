@@ -1,9 +1,6 @@
 //! Memory that one rank alone opens to those that it sends a key.
 
-use std::{
-    ptr::{NonNull, null_mut},
-    sync::Arc,
-};
+use std::{ptr::NonNull, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,7 +8,7 @@ use super::{Element, Region, create::borrowed, expose::LINE};
 use crate::{
     collective::TeamState,
     error::{Error, Result},
-    memory::{Keeper, Local, Memory, Origin, Part},
+    memory::{Extent, Keeper, Memory, Neighbours, Origin, Segment, Sizes},
     team::Team,
     wire::Address,
 };
@@ -63,17 +60,12 @@ impl Team {
         let (base, id, bytes) = (start.cast::<u8>(), engine.unique_team(), len * size_of::<T>());
         let alone = TeamState::new(engine.clone(), id, [engine.startup.rank].into(), 0);
         let align = 1 << (base.addr() | LINE.max(align_of::<T>())).trailing_zeros();
-        let parts = [Part::new(bytes, 0, base, false)].into();
+        let mut segment = Segment::new(None, keeper, base);
+        segment.neighbours = Neighbours::new(&[(0, base)]);
+        let (name, members) = ((address(id), Origin::Shared), (alone.ranks.clone(), 0));
+        let (sizes, extent) = (Sizes::Equal(bytes), Extent::whole(segment));
         // SAFETY: the caller's promise.
-        let local = unsafe { Local::new(None, keeper, base, bytes) };
-        let memory = Arc::new(Memory::new(
-            address(id),
-            Origin::Shared,
-            alone.ranks.clone(),
-            parts,
-            align,
-            local,
-        ));
+        let memory = Arc::new(unsafe { Memory::new(name, members, sizes, extent, align) });
         engine.memories.insert(memory.clone());
         memory.open(!engine.config.counters);
         Ok(Region::new(Self(Arc::new(alone)), memory))
@@ -86,17 +78,11 @@ impl Team {
         if owner >= size {
             return Err(Error::RankOutOfRange { rank: owner, size });
         }
-        let parts = [Part::new(key.bytes as usize, 0, null_mut(), false)].into();
-        // SAFETY: no bytes.
-        let local = unsafe { Local::new(None, None, NonNull::<T>::dangling().as_ptr().cast(), 0) };
-        let memory = Memory::new(
-            address(key.id),
-            Origin::Opened,
-            [owner].into(),
-            parts,
-            key.align as usize,
-            local,
-        );
+        let segment = Segment::new(None, None, NonNull::<T>::dangling().as_ptr().cast());
+        let (name, members) = ((address(key.id), Origin::Opened), ([owner].into(), 0));
+        let (sizes, extent) = (Sizes::Equal(key.bytes as usize), Extent::whole(segment));
+        // SAFETY: nothing is mapped, this rank has no part, and the owner checks every access.
+        let memory = unsafe { Memory::new(name, members, sizes, extent, key.align as usize) };
         memory.open(false);
         let region = Region::new(self.clone(), Arc::new(memory));
         region.require_alignment(align_of::<T>()).map(|()| region)
@@ -110,7 +96,7 @@ impl<T: Element> Region<T> {
         if !matches!(memory.origin, Origin::Shared | Origin::Opened) {
             return Err(Error::Invalid("only memory that one rank has shared has a key".into()));
         }
-        let (bytes, owner) = (self.parts[0].bytes as u64, memory.ranks[0] as u64);
+        let (bytes, owner) = (memory.sizes.of(0) as u64, memory.ranks[0] as u64);
         Ok(Key { id: memory.id.team, bytes, owner, align: memory.align as u64 })
     }
 }

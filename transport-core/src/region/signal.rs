@@ -2,10 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{
-        Ordering::{Relaxed, Release},
-        fence,
-    },
+    atomic::{Ordering::Release, fence},
 };
 
 use super::{Atomics, Element, Region, domain::Form, pending::Pending};
@@ -92,12 +89,11 @@ impl<T: Element> Region<T> {
         let (region, cells) = (&access.handle.memory, &signals.handle().memory);
         // SAFETY: both are in bounds and aligned; the rest is the caller's promise.
         unsafe {
-            let all_mapped =
-                signal.route == Route::Mapped && !region.parts[rank].routed.load(Relaxed);
+            let all_mapped = signal.route == Route::Mapped && !region.inline.is_routed();
             if data.route == Route::Mapped && all_mapped {
-                data.execute(region.parts[rank].mapped);
+                data.execute(region.mapped(rank));
                 fence(Release);
-                signal.execute(cells.parts[rank].mapped);
+                signal.execute(cells.mapped(rank));
                 fence(Release);
                 return Ok(None);
             }

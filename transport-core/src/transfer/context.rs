@@ -92,7 +92,7 @@ impl ContextState {
         // SAFETY: the caller's promise, which holds until each of these returns.
         unsafe {
             if op.route == Route::Mapped {
-                op.execute(memory.parts[op.member as usize].mapped);
+                op.execute(memory.mapped(op.member as usize));
                 return Ok(());
             }
             if self.batches(op) {

@@ -19,7 +19,7 @@ impl Op {
         memory: &'a Memory,
         endpoint: Endpoint,
     ) -> Option<&'a dyn Window> {
-        let window = memory.local.window.as_deref().filter(|_| self.route == Route::Library)?;
+        let window = memory.segment().window.as_deref().filter(|_| self.route == Route::Library)?;
         Some(endpoint.and_then(|endpoint| window.on_endpoint(endpoint)).unwrap_or(window))
     }
 
@@ -61,7 +61,9 @@ impl Op {
     #[inline(always)]
     pub(super) unsafe fn post(&self, memory: &Memory, window: &dyn Window) -> Result<Posted> {
         let member = self.member as usize;
-        let place = Place { member, offset: memory.parts[member].skew + self.offset };
+        let Some(skew) = memory.segment().skew(member)? else { return Ok(Posted::TryAgain) };
+        let place =
+            Place { member, offset: usize::from(skew) + memory.extent.offset + self.offset };
         // SAFETY: the caller's promise.
         unsafe {
             match self.action {

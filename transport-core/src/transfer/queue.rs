@@ -216,6 +216,9 @@ impl Queue {
         let Entry { op, memory, completion, number } = &mut self.entries[self.posted.0];
         let window = op.window(memory, endpoint);
         if let (Action::Fence, Some(window)) = (op.action, window) {
+            if memory.segment().skew(op.member as usize)?.is_none() {
+                return Ok(false);
+            }
             op.action =
                 if window.fence(op.member as usize)? { Action::Noop } else { Action::Flush };
         }
@@ -233,7 +236,7 @@ impl Queue {
                     return Ok(true);
                 }
                 _ if op.route == Route::Mapped => {
-                    op.execute(memory.parts[op.member as usize].mapped);
+                    op.execute(memory.mapped(op.member as usize));
                     op.action = Action::Noop;
                     return Ok(true);
                 }

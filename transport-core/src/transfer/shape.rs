@@ -39,10 +39,15 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    #[inline(always)]
+    pub(crate) fn holds(self, index: usize, count: usize) -> bool {
+        index <= self.len && count <= self.len - index
+    }
+
     #[inline]
     pub(crate) fn check(self, index: usize, count: usize) -> Result<()> {
         let Self { rank, len } = self;
-        match index <= len && count <= len - index {
+        match self.holds(index, count) {
             true => Ok(()),
             false => Err(Error::OutOfBounds { rank, index, count, len }),
         }

@@ -82,7 +82,7 @@ impl Queues {
         // SAFETY: the caller's promise.
         unsafe {
             if data.route == Route::Mapped {
-                data.execute(region.parts[data.member as usize].mapped);
+                data.execute(region.mapped(data.member as usize));
                 fence(Release);
             } else {
                 if data.len > 0 {

@@ -25,6 +25,12 @@ impl Composed {
         Self { shm, network, nodes: startup.nodes.clone() }
     }
 
+    /// The members on this node.
+    fn local(&self, members: Members<'_>) -> Vec<usize> {
+        let node = |member: usize| self.nodes[members.ranks[member]];
+        (0..members.ranks.len()).filter(|&member| node(member) == node(members.me)).collect()
+    }
+
     fn count_nodes(&self, members: Members<'_>) -> usize {
         members.ranks.iter().map(|&rank| self.nodes[rank]).collect::<HashSet<_>>().len()
     }
@@ -65,13 +71,13 @@ unsafe impl Transport for Composed {
     }
 
     unsafe fn expose(&self, exposure: &Exposure<'_>) -> Result<Option<Box<dyn Window>>> {
-        let members = exposure.members;
+        let local = self.local(exposure.members);
         match exposure.storage {
             // SAFETY: the caller's promise.
-            _ if self.count_nodes(members) == 1 => unsafe { self.shm.expose(exposure) },
+            _ if local.len() == exposure.members.ranks.len() => unsafe {
+                self.shm.expose(exposure)
+            },
             Storage::Allocate => {
-                let here = self.nodes[members.ranks[members.me]];
-                let local = members.ranks.iter().map(|&rank| self.nodes[rank] == here).collect();
                 let window =
                     ComposedWindow::allocate(&self.shm.node, &*self.network, exposure, local);
                 Ok(Some(Box::new(window?)))

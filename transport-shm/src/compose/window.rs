@@ -24,7 +24,8 @@ pub(super) struct ComposedWindow {
     shared: ManuallyDrop<Result<ShmWindow>>,
     /// What the network attaches after such a failure.
     stand_in: ManuallyDrop<Vec<u64>>,
-    local: Vec<bool>,
+    /// The members on this node, in order.
+    local: Vec<usize>,
     closed: AtomicBool,
 }
 
@@ -33,7 +34,7 @@ impl ComposedWindow {
         node: &Arc<Node>,
         network: &dyn Transport,
         exposure: &Exposure<'_>,
-        local: Vec<bool>,
+        local: Vec<usize>,
     ) -> Result<Self> {
         let shared = ShmWindow::allocate(node, exposure).map_err(|error| {
             let (rank, bytes) = (exposure.members.me, exposure.bytes as u128);
@@ -59,6 +60,15 @@ impl ComposedWindow {
         let declined = || Error::Invalid("the network has declined this region".into());
         self.network.as_deref().ok_or_else(declined)
     }
+}
+
+/// The key to a member's shared memory, and that of its network window if it has one.
+fn split_key(member: usize, key: &[u8]) -> Result<(&[u8], Option<&[u8]>)> {
+    let parts = key.split_first_chunk().and_then(|(&[low, high, attached], keys)| {
+        let (shared, network) = keys.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        Some((shared, (attached != 0).then_some(network)))
+    });
+    parts.ok_or_else(|| Error::Protocol(format!("rank {member} sent a malformed region key")))
 }
 
 impl Drop for ComposedWindow {
@@ -91,25 +101,31 @@ unsafe impl Window for ComposedWindow {
 
     unsafe fn connect(&mut self, member: usize, key: &[u8]) -> Result<Reach> {
         self.shared()?;
-        let parts = key.split_first_chunk().and_then(|(&[low, high, attached], keys)| {
-            Some((attached != 0, keys.split_at_checked(u16::from_le_bytes([low, high]).into())?))
-        });
-        let malformed = || Error::Protocol(format!("rank {member} sent a malformed region key"));
-        let (attached, (shared_key, network_key)) = parts.ok_or_else(malformed)?;
+        let (shared_key, network_key) = split_key(member, key)?;
         let mut reach = Reach::default();
         if shared_key.is_empty() {
             // That member reports its own failure.
             return Ok(reach);
         }
-        if self.local[member] {
+        if self.local.binary_search(&member).is_ok() {
             // SAFETY: this part of the key is from that member's shared window.
             reach = unsafe { self.shared()?.connect(member, shared_key) }?;
         }
-        if let Some(network) = self.network.as_mut().filter(|_| attached) {
+        if let Some((network, network_key)) = self.network.as_mut().zip(network_key) {
             // SAFETY: and this part is from its network window.
             reach.library = unsafe { network.connect(member, network_key) }?.library;
         }
         Ok(reach)
+    }
+
+    fn can_connect_later(&self) -> bool {
+        self.shared.is_ok() && self.network().is_ok_and(Window::can_connect_later)
+    }
+
+    unsafe fn connect_later(&self, member: usize, key: &[u8]) -> Result<()> {
+        let key = split_key(member, key)?.1.unwrap_or_default();
+        // SAFETY: this part of the key is from that member's network window.
+        unsafe { self.network()?.connect_later(member, key) }
     }
 
     fn connected(&mut self) -> Result<()> {

@@ -244,7 +244,9 @@ impl<T: Number> Atomics<T> {
         // SAFETY: the buffers outlive the blocking call, and the cells are aligned.
         unsafe { self.access.run(atomic, (rank, index), size_of::<T>()) }?;
         // Only an operation on a distant cell has waited, and so served others, on its way.
-        if POLLING.has(op) && (rank == self.team().rank() || !self.parts[rank].mapped.is_null()) {
+        if POLLING.has(op)
+            && (rank == self.team().rank() || !self.handle().memory.mapped(rank).is_null())
+        {
             self.team().engine().progress_now_and_then();
         }
         Ok(cells[2])

@@ -5,10 +5,7 @@ use std::{
     marker::PhantomData,
     sync::{
         Arc,
-        atomic::{
-            Ordering::{Relaxed, SeqCst},
-            fence,
-        },
+        atomic::{Ordering::SeqCst, fence},
     },
 };
 
@@ -18,6 +15,7 @@ use crate::{
     collective::Signature,
     error::Result,
     extend::{Channel, Handler, Loan},
+    memory::Sizes,
     number::Number,
     region::{Atomics, Element, Region},
     request::Request,
@@ -67,36 +65,27 @@ impl Opening {
     }
 
     fn start(self, team: &Team, closing: Option<(Closing, u64)>) -> Request<Channel> {
-        let Self { call, detail, handler } = self;
+        let Self { call, mut detail, handler } = self;
+        detail.push(' ');
         team.spawn(|team, sequence| async move {
-            let guard = sequence.start(&team.0, call).await?;
-            let signature = match &closing {
-                None => Signature::new(call).detail(format_args!("{detail} on open regions")),
-                Some((Closing { handle, .. }, _)) => {
-                    let (id, phases) =
-                        (handle.memory.id.object, handle.memory.phases.load(Relaxed));
-                    Signature::new(call)
-                        .detail(format_args!("{detail} on region {id} after {phases} phase(s)"))
+            let mut collective = match &closing {
+                Some((closing, _)) => closing.begin(&team, sequence, call, &detail).await?,
+                None => {
+                    let signature =
+                        Signature::new(call).detail(format_args!("{detail}on open regions"));
+                    sequence.begin(&team.0, signature).await?
                 }
             };
-            let mut collective = guard.begin(signature);
             let channel = handler.map(|handler| Channel::new(&team, collective.address(), handler));
-            let closed = closing.as_ref().map_or(Ok(()), |(closing, _)| closing.vote.clone());
-            let flushed = flush_all(collective.call).await;
             let vote = channel.as_ref().map(drop).map_err(Clone::clone);
-            let agreed = collective.agree(vote.and(closed.clone()).and(flushed)).await;
             match closing {
-                Some((Closing { handle, .. }, number)) if agreed.is_ok() => {
-                    handle.memory.phases.fetch_add(1, Relaxed);
-                    fence(SeqCst);
-                    team.engine().watch(handle.memory.local.borrow(number))?;
+                Some((closing, number)) => closing.enter(&mut collective, vote, number).await?,
+                None => {
+                    let flushed = flush_all(collective.call).await;
+                    collective.agree(vote.and(flushed)).await?;
                 }
-                Some((Closing { handle, .. }, _)) if closed.and(team.engine().alive()).is_ok() => {
-                    reopen(&handle)
-                }
-                _ => {}
             }
-            agreed.and(channel)
+            channel
         })
     }
 }
@@ -137,4 +126,12 @@ pub unsafe fn finish<T>(loan: Loan<'_, T>, start: impl FnOnce() -> Request<bool>
 /// Whether a message to `member` still needs this rank's progress.
 pub fn is_sending(team: &Team, member: usize) -> Result<bool> {
     Ok(team.engine().is_sending(team.world_rank(member)?))
+}
+
+/// How many elements each part has, if all have as many.
+pub fn common_len<T: Element>(region: &Region<T>) -> Option<usize> {
+    match region.handle().memory.sizes {
+        Sizes::Equal(bytes) => Some(bytes / size_of::<T>()),
+        Sizes::Each(_) => None,
+    }
 }

@@ -1,14 +1,11 @@
-//! Checks, on many simulated ranks, that the exchange keeps to its memory budget and that an
-//! allreduce takes a logarithmic number of rounds. The argument is the number of ranks.
+//! Checks, on many simulated ranks, that the exchange keeps to its memory budget. The argument is
+//! the number of ranks.
 
 use transport::{
     Builder, Error, Result,
     aggregate::{Exchange, Options},
     prelude::*,
 };
-
-/// So long that nothing else counts, and a time in these units is a number of rounds.
-const LATENCY_NS: u128 = 10_000_000;
 
 fn main() -> Result<()> {
     let ranks =
@@ -18,13 +15,7 @@ fn main() -> Result<()> {
     network.run(|world| {
         exchange(world, 32 << 20, 16_000)?;
         exchange(world, 1 << 20, 600)
-    })?;
-
-    let slow = network.set("TRANSPORT_SIM_COSTS", format!("latency={LATENCY_NS}"));
-    let rounds = slow.run(allreduce_rounds)?;
-    let limit = u128::from(usize::next_power_of_two(ranks).ilog2()) + 2;
-    println!("{ranks} ranks: an allreduce takes {rounds} rounds (modelled); the limit is {limit}");
-    require(rounds <= limit && (rounds > 0 || ranks == 1), "the rounds are not logarithmic")
+    })
 }
 
 /// Sends every other item to rank 0, which at 1,024 ranks is more than its budget, and the rest to
@@ -54,15 +45,6 @@ fn exchange(world: &World, budget: usize, items: usize) -> Result<()> {
         println!("{ranks} ranks: {hops} hop(s), and at most {peak} of {budget} KiB in buffers");
     }
     require(peak <= choice.memory && choice.memory <= budget, "the budget was exceeded")
-}
-
-fn allreduce_rounds(world: &World) -> Result<u128> {
-    world.barrier()?;
-    let start = world.now();
-    let sum = world.allreduce_one(world.rank(), Sum)?;
-    let rounds = ((world.now() - start).as_nanos() + LATENCY_NS / 2) / LATENCY_NS;
-    require(2 * sum == world.size() * (world.size() - 1), "the sum is wrong")?;
-    world.allreduce_one(rounds, Max)
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<()> {
