@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rustix::io::Errno;
 use transport_core::{Error, Result, backend::Bootstrap, limits::explain_io};
 
-use crate::{Threads, pmi, reconnect, rounds, sys};
+use crate::{Threads, pmi, reconnect, sys, worlds};
 
 /// Set by our launcher to "descriptor,rank,size". An `mpiexec` in between owns the `PMI_*` names.
 pub(crate) const OWN_LAUNCHER: &str = "TRANSPORT_LAUNCHER";
@@ -126,9 +126,9 @@ impl Launcher {
         let name = self.name;
         tracing::debug!(launcher = name, size = self.size, "joining the job");
         match &self.protocol {
-            Protocol::Pmi { place, own } => rounds::join(|| Ok(Box::new(connect(place, *own)?))),
+            Protocol::Pmi { place, own } => worlds::join(|| Ok(Box::new(connect(place, *own)?))),
             #[cfg(feature = "pmix")]
-            Protocol::Pmix => rounds::join(|| Ok(Box::new(crate::pmix::Client::connect()?))),
+            Protocol::Pmix => worlds::join(|| Ok(Box::new(crate::pmix::Client::connect()?))),
             _ if self.size == Some(1) => Ok(Threads::job(1).swap_remove(0)),
             protocol if *protocol == Protocol::Pmix => Err(Error::Unavailable(format!(
                 "this program was started by {name}, which speaks PMIx: rebuild it with the \
@@ -153,9 +153,9 @@ impl Launcher {
         if let Some(watch) = &watch {
             // MPI would wait for ever for a rank that has exited. Our launcher notices.
             let parts = crate::TimedBootstrap::new(watch.clone(), settings)
-                .allgather(&[], &mut || Ok(()))?;
+                .allgather(b"mpi", &mut || Ok(()))?;
             // It would also wait for one that is starting another backend, and so says more here.
-            if let Some(rank) = parts.iter().position(|part| !part.is_empty()) {
+            if let Some(rank) = parts.iter().position(|part| part != b"mpi") {
                 return Err(Error::Mismatch(format!(
                     "ranks disagree: rank {} chose a backend with MPI, but rank {rank} did not",
                     watch.rank()

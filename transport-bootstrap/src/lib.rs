@@ -8,7 +8,9 @@
 //!
 //! The feature `launch` adds the other end: the launcher behind `transport run`.
 
+mod connection;
 mod detect;
+mod exchange;
 mod hosted;
 #[cfg(feature = "launch")]
 pub mod launch;
@@ -17,21 +19,27 @@ mod pmi;
 mod pmix;
 mod reconnect;
 pub mod report;
-mod rounds;
+mod store;
 mod sys;
 mod threads;
 mod timed;
+mod worlds;
 
 pub use detect::Launcher;
 pub use hosted::Hosted;
+pub use store::KeyValueStore;
 pub use threads::Threads;
 pub use timed::TimedBootstrap;
+pub use worlds::sole_world;
 
 /// The variables that this crate reads.
 pub const SETTINGS: &[&str] = &[detect::OWN_LAUNCHER];
 
 /// The most that one rank may give to an allgather. It bounds what a bad length can allocate.
 const MAX_PART: usize = 16 << 20;
+
+/// Only a barrier waits for other ranks. Any other request is answered at once or never.
+const ANSWER_WITHIN: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// How long a wait sleeps between calls to `progress`. An answer wakes it at once.
 const TICK: std::time::Duration = std::time::Duration::from_millis(1);

@@ -8,7 +8,7 @@ use std::{
 
 use transport_core::Error;
 
-use crate::{Launcher, rounds};
+use crate::{Launcher, worlds};
 
 /// Lets the launcher see a dead peer before it hears from those that have missed it.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -35,7 +35,7 @@ pub fn should_print(error: &Error, rank: usize) -> bool {
         Error::Remote { reason, .. } => reason.hash(&mut digest),
         error => error.to_string().hash(&mut digest),
     }
-    rounds::claim_report(digest.finish(), is_effect).unwrap_or_else(|| {
+    worlds::claim_report(digest.finish(), is_effect).unwrap_or_else(|| {
         let launcher = Launcher::detect();
         if !launcher.is_own() && launcher.size() != Some(1) {
             let on_all =

@@ -7,7 +7,7 @@ use std::{
 
 use transport_core::{
     Error, Result, Settings,
-    backend::{Bootstrap, warn},
+    backend::{Bootstrap, Directory, Merge, warn},
 };
 
 const CALL: &str = "the start-up or shutdown exchange";
@@ -26,6 +26,22 @@ impl TimedBootstrap {
         let warn_after = settings.warn_after().unwrap_or_default();
         Self { inner, warn_after, timeout: settings.timeout().unwrap_or_default() }
     }
+
+    /// `progress`, for a wait that begins now.
+    fn timed(&self, progress: &mut dyn FnMut() -> Result<()>) -> impl FnMut() -> Result<()> {
+        let (began, mut warn_after) = (Instant::now(), self.warn_after);
+        move || {
+            let waited = began.elapsed();
+            if warn_after.take_if(|limit| waited >= *limit).is_some() {
+                let (rank, seconds) = (self.rank(), waited.as_secs_f64());
+                warn(format_args!("rank {rank}: {CALL} has waited {seconds:.1} s for other ranks"));
+            }
+            if self.timeout.is_some_and(|limit| waited >= limit) {
+                return Err(Error::Timeout { call: CALL, peer: None, waited });
+            }
+            progress()
+        }
+    }
 }
 
 impl Bootstrap for TimedBootstrap {
@@ -42,18 +58,17 @@ impl Bootstrap for TimedBootstrap {
         mine: &[u8],
         progress: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<Vec<u8>>> {
-        let (began, mut warn_after) = (Instant::now(), self.warn_after);
-        self.inner.allgather(mine, &mut || {
-            let waited = began.elapsed();
-            if warn_after.take_if(|limit| waited >= *limit).is_some() {
-                let (rank, seconds) = (self.rank(), waited.as_secs_f64());
-                warn(format_args!("rank {rank}: {CALL} has waited {seconds:.1} s for other ranks"));
-            }
-            if self.timeout.is_some_and(|limit| waited >= limit) {
-                return Err(Error::Timeout { call: CALL, peer: None, waited });
-            }
-            progress()
-        })
+        self.inner.allgather(mine, &mut self.timed(progress))
+    }
+
+    fn allreduce(
+        &self,
+        part: &[u8],
+        merge: Merge,
+        entry: &[u8],
+        progress: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<(Vec<u8>, Directory)>> {
+        self.inner.allreduce(part, merge, entry, &mut self.timed(progress))
     }
 
     fn finalize(&self) -> Result<()> {

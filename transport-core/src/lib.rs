@@ -11,6 +11,7 @@
 //! [`extend`] is for libraries that add a protocol of their own, as aggregation does.
 
 pub mod backend;
+pub mod census;
 mod cgroup;
 mod collective;
 mod combine;

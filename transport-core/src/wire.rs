@@ -30,7 +30,7 @@ pub(crate) enum Kind {
     Reply,
     /// Why request `token` was refused.
     Refusal,
-    /// Why the sender's world has failed.
+    /// Why the world of the rank `token` has failed.
     Failure,
 }
 

@@ -33,8 +33,8 @@ impl Atomics {
         words.flat_map(u32::to_le_bytes).collect()
     }
 
-    /// Keeps only what another rank encoded too, and gives the bytes that follow.
-    pub(crate) fn intersect<'a>(&mut self, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
+    /// Keeps only what another rank encoded too.
+    pub(crate) fn intersect(&mut self, mut bytes: &[u8]) -> Option<()> {
         let mut word = || {
             let (word, rest) = bytes.split_first_chunk()?;
             bytes = rest;
@@ -44,7 +44,7 @@ impl Atomics {
             *ops &= Ops::from_bits_truncate(word()?);
         }
         self.count = self.count.min(word()? as usize).max(1);
-        Some(bytes)
+        bytes.is_empty().then_some(())
     }
 }
 

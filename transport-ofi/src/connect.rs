@@ -5,26 +5,28 @@ use std::{ffi::CStr, io, sync::Arc};
 use transport_core::{
     Error, Result,
     backend::{Startup, warn},
+    census::Census,
     environment::with_defaults,
     limits::{self, Needs},
-    rdma::{self, Devices, negotiate, vote},
+    rdma::{self, Devices, negotiate},
 };
 
 use crate::{
     capabilities::{Atomics, capabilities},
     dedicated::Opener,
     endpoint::{Endpoint, Role},
-    info::{Offer, offers},
+    info::{Offer, library_version, offers},
     messages::Ofi,
     options::Options,
+    peers::Names,
     probe::probe,
     queues,
     select::{Interface, Medium, Position, describe, shortlist},
     signals,
 };
 
-/// What `ofi_rxm` allocates as it starts.
-const RXM_POOLS: usize = 96 << 20;
+/// The most that `ofi_rxm` allocates as it starts.
+const RXM_POOLS: usize = 64 << 20;
 
 /// The size of the file that the `shm` provider makes.
 const SHM_FILE: usize = 16 << 20;
@@ -95,7 +97,11 @@ pub(crate) fn connect(startup: &Startup, provider: Option<&str>, devices: Device
 /// Makes a call that may load the library or read its settings.
 pub(crate) fn configured<T>(ranks: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let has_cxi = rdma::adapters().iter().any(|adapter| adapter.name.starts_with("cxi"));
-    signals::preserving(|| with_defaults(&queues::defaults(ranks, has_cxi), work))
+    signals::preserving(|| with_defaults(&queues::defaults(ranks, has_cxi, variable), work))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }
 
 fn candidates(
@@ -104,7 +110,15 @@ fn candidates(
     devices: Devices,
     options: &Options,
 ) -> Result<Vec<Offer>> {
-    let ask = |provider| configured(startup.size(), || offers(provider, options));
+    // Unless adapters are asked for, a job that names no provider runs on `shm` or `tcp`.
+    let is_for_tcp = provider.map_or(devices == Devices::Any, |name| name.starts_with("tcp"));
+    let ask = |provider| {
+        configured(startup.size(), || {
+            let mut defaults = queues::for_tcp(library_version()?, variable);
+            defaults.retain(|_| is_for_tcp);
+            with_defaults(&defaults, || offers(provider, options))
+        })
+    };
     let found = ask(provider)?;
     if let Some(name) = provider.filter(|_| found.is_empty()) {
         let others = describe(ask(None)?.iter().map(Offer::as_ref));
@@ -123,20 +137,21 @@ fn attempt(startup: &Startup, offer: &Offer, options: &Options) -> Result<Result
         Error::Library { call, reason } => Error::library(call, limits::explain(reason, RXM_POOLS)),
         error => error,
     });
-    let address = opened.as_ref().map(|(_, atomics, name)| [&atomics.encode(), &name[..]].concat());
-    let addresses = match vote(startup, address.map_err(Error::clone), &mut || {})? {
-        Ok(addresses) => addresses,
-        Err(why) => return Ok(Err(Refusal::Broken(why))),
+    let mine = opened.as_ref().map(|(_, atomics, name)| (atomics.encode(), name.clone()));
+    let (census, directory) = match Census::vote(startup, mine.map_err(Error::clone), &mut || {})? {
+        Ok(all) => all,
+        Err(why) => return Ok(Err(Refusal::Broken(why.to_string()))),
     };
     let (endpoint, mut atomics, name) = opened?;
 
-    let greeted = learn(startup, &endpoint, &addresses, &mut atomics, name.len())
+    let names = Names { directory, len: (!traits.text_addresses).then_some(name.len()) };
+    let greeted = learn(startup, &endpoint, &census, &mut atomics, names)
         .and_then(|()| greet(startup, &endpoint, options));
     // Only poll: a faster rank's first real message must stay for the safe layer. An error is
     // kept by the endpoint.
     let mut poll = || drop(endpoint.enter().and_then(|mut state| endpoint.poll(&mut state)));
-    if let Err(why) = vote(startup, greeted.map(|()| Vec::new()), &mut poll)? {
-        return Ok(Err(Refusal::Unreachable(why)));
+    if let Err(why) = Census::vote(startup, greeted.map(|()| Default::default()), &mut poll)? {
+        return Ok(Err(Refusal::Unreachable(why.to_string())));
     }
     if interface.core() == "shm" {
         unlink(&name);
@@ -157,12 +172,8 @@ fn open(
     options: &Options,
 ) -> Result<(Arc<Endpoint>, Atomics, Vec<u8>)> {
     let has_atomics = offer.interface.atomics;
-    if let Some(limit) = offer
-        .traits
-        .modes
-        .verbs
-        .then(|| limits::locked_memory(queues::pinned(startup.size())))
-        .flatten()
+    if let Some(limit) =
+        offer.traits.modes.verbs.then(|| limits::locked_memory(queues::PINNED)).flatten()
     {
         return Err(Error::Unavailable(limit));
     }
@@ -174,26 +185,29 @@ fn open(
     let endpoint = Arc::new(configured(ranks, open)?);
     let mut state = endpoint.enter()?;
     let name = state.library.name()?;
-    state.peers[startup.rank].address = state.library.insert(&name)?;
+    state.add_peer(startup.rank, &name)?;
     drop(state);
     let atomics = probe(&endpoint, startup.rank, has_atomics, options.probe_timeout())?;
     Ok((endpoint, atomics, name))
 }
 
-/// Reads the other ranks' atomics and names.
+/// Keeps the atomics that work on every rank, and tells the endpoint where the names are.
 fn learn(
     startup: &Startup,
     endpoint: &Endpoint,
-    addresses: &[Vec<u8>],
+    census: &Census,
     atomics: &mut Atomics,
-    name_len: usize,
+    names: Names,
 ) -> Result<()> {
+    for (rank, theirs) in census.values() {
+        let malformed = || Error::Protocol(format!("rank {rank} sent a malformed list of atomics"));
+        atomics.intersect(theirs).ok_or_else(malformed)?;
+    }
     let mut state = endpoint.enter()?;
-    for (peer, address) in addresses.iter().enumerate().filter(|&(peer, _)| peer != startup.rank) {
-        let fits = |name: &&[u8]| endpoint.traits.text_addresses || name.len() == name_len;
-        let malformed = || Error::Protocol(format!("rank {peer} sent a malformed address"));
-        let name = atomics.intersect(address).filter(fits).ok_or_else(malformed)?;
-        state.peers[peer].address = state.library.insert(name)?;
+    state.names = Some(names);
+    // Such a provider must know every rank that may turn to it.
+    if !endpoint.traits.serves_strangers {
+        (0..startup.size()).try_for_each(|rank| state.position(rank).map(drop))?;
     }
     Ok(())
 }

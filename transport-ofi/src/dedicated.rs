@@ -10,10 +10,9 @@ use transport_core::{Result, backend::lock, limits};
 
 use crate::{
     connect::configured,
-    endpoint::{Endpoint, Peer, Role, State},
+    endpoint::{Endpoint, Role},
     info::Offer,
     messages::Ofi,
-    select::Interface,
 };
 
 /// On `verbs`, the target's completion queue is sized by the ranks, with room for about 128 more
@@ -34,20 +33,14 @@ impl Opener {
     }
 }
 
-/// Whether the provider serves an initiator that is not in the target's address vector.
-fn serves_strangers(interface: &Interface) -> bool {
-    interface.provider.ends_with("ofi_rxm")
-        || matches!(interface.core(), "tcp" | "net" | "sockets" | "cxi")
-}
-
 impl Ofi {
     pub(crate) fn open_dedicated(&self) -> Result<Option<usize>> {
-        drop(self.endpoint.enter()?);
+        let names = self.endpoint.enter()?.names.clone();
         let (offer, ranks) = (lock(&self.opener.offer), self.opener.ranks);
         let verbs = offer.traits.modes.verbs;
         let (most, slots) = if verbs { VERBS_LIMITS } else { (usize::MAX, usize::MAX) };
         // Its connections pin memory at both ends, for which regions have left no room.
-        let fit = serves_strangers(&offer.interface) && !(verbs && limits::lockable().is_some());
+        let fit = offer.traits.serves_strangers && !(verbs && limits::lockable().is_some());
         let table = &self.endpoint.dedicated;
         let Some(number) = table.vacancy().filter(|&number| fit && number < most) else {
             return Ok(None);
@@ -55,6 +48,7 @@ impl Ofi {
         let role = Role::Dedicated { slots };
         match configured(ranks, || Endpoint::open(offer.try_clone()?, role)) {
             Ok(endpoint) => {
+                endpoint.enter()?.names = names;
                 tracing::debug!(number, "opened a dedicated endpoint");
                 Ok(table.get_or_init(number, || Arc::new(endpoint)).map(|_| number))
             }
@@ -63,24 +57,5 @@ impl Ofi {
                 Ok(None)
             }
         }
-    }
-}
-
-impl State {
-    /// The position of `rank` among a dedicated endpoint's peers.
-    #[inline]
-    pub(crate) fn position(&mut self, main: &Endpoint, rank: usize) -> Result<usize> {
-        self.positions.get(&rank).copied().map_or_else(|| self.add_peer(main, rank), Ok)
-    }
-
-    /// This takes the main endpoint's lock inside a dedicated one's. Nothing does the reverse.
-    #[cold]
-    fn add_peer(&mut self, main: &Endpoint, rank: usize) -> Result<usize> {
-        let name = main.enter().and_then(|main| main.library.lookup(main.peers[rank].address))?;
-        let (address, position) = (self.library.insert(&name)?, self.peers.len());
-        self.peers.push(Peer { address, ..Peer::new(rank) });
-        self.slots.add_queues(2);
-        self.positions.insert(rank, position);
-        Ok(position)
     }
 }

@@ -29,6 +29,7 @@ use crate::{
     buffers::{BUFFER, Buffers, SMALL},
     info::{Offer, Traits},
     library::Library,
+    peers::{Names, Peer},
     registry::Registration,
     select::Medium,
     slots::{MAX_SLOTS, Slots, Tickets},
@@ -52,9 +53,9 @@ pub(crate) struct Endpoint {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
-    /// It carries messages, serves the peers, and knows all `ranks`.
+    /// It carries messages and serves the peers among `ranks`.
     Main { ranks: usize },
-    /// It only initiates, with at most `slots` operations, and learns each peer on first use.
+    /// It only initiates, with at most `slots` operations.
     Dedicated { slots: usize },
 }
 
@@ -66,10 +67,11 @@ unsafe impl Sync for Endpoint {}
 pub(crate) struct State {
     pub(crate) library: Library,
     pub(crate) slots: Slots,
-    /// By rank on the main endpoint, and in the order of their first use on a dedicated one.
+    /// In the order of their first use.
     pub(crate) peers: Vec<Peer>,
-    /// Where each rank is in a dedicated endpoint's `peers`.
+    /// Where each rank is in `peers`.
     pub(crate) positions: RankMap<usize>,
+    pub(crate) names: Option<Names>,
     /// The block and length of each message that waits for delivery.
     pub(crate) arrived: VecDeque<(usize, usize)>,
     /// The receive blocks that wait to be posted.
@@ -78,22 +80,6 @@ pub(crate) struct State {
     /// The descriptor of the buffers.
     desc: *mut c_void,
     failure: Option<Error>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Peer {
-    pub(crate) address: fi_addr_t,
-    /// It has been written to since the last flush.
-    pub(crate) written: bool,
-    /// Its next write or atomic must carry `FI_FENCE`.
-    pub(crate) fenced: bool,
-    pub(crate) rank: u32,
-}
-
-impl Peer {
-    pub(crate) fn new(rank: usize) -> Self {
-        Self { address: FI_ADDR_NOTAVAIL, written: false, fenced: false, rank: rank as u32 }
-    }
 }
 
 /// The two queues to a peer. A flush must not wait for messages.
@@ -172,17 +158,17 @@ impl Endpoint {
         };
         let transmits = traits.transmit_queue.clamp(1, most);
         let blocks = transmits + receives;
-        // The count of addresses is only a hint.
         let library = Library::open(info, traits, size.max(1), blocks)?;
-        let slots = Slots::new(transmits, 2 * size);
+        let slots = Slots::new(transmits, 0);
         let buffers = Buffers::new(blocks)?;
         let endpoint = Self {
             tickets: slots.tickets(),
             state: Mutex::new(State {
                 library,
                 slots,
-                peers: (0..size).map(Peer::new).collect(),
+                peers: Vec::new(),
                 positions: RankMap::default(),
+                names: None,
                 arrived: VecDeque::with_capacity(blocks),
                 vacant: (transmits..blocks).collect(),
                 flights: (0..transmits).map(|_| None).collect(),

@@ -80,14 +80,20 @@ pub(crate) struct Traits {
     /// The completion queue's descriptor shows all traffic that needs progress.
     pub(crate) wakes: bool,
     pub(crate) text_addresses: bool,
+    /// It serves an initiator that is not in the target's address vector.
+    pub(crate) serves_strangers: bool,
     /// Whether to use `FI_FENCE`.
     pub(crate) fence: bool,
 }
 
+pub(crate) fn library_version() -> Result<u32> {
+    // SAFETY: it has no precondition.
+    Ok(unsafe { functions()?.fi_version() })
+}
+
 /// The library's name and version.
 pub(crate) fn library_name() -> Result<String> {
-    // SAFETY: it has no precondition.
-    let version = unsafe { functions()?.fi_version() };
+    let version = library_version()?;
     Ok(format!("libfabric {}.{}", version >> 16, version & 0xffff))
 }
 
@@ -114,8 +120,7 @@ pub(crate) fn offers(provider: Option<&str>, options: &Options) -> Result<Vec<Of
 fn query_with_fence(provider: Option<&str>, options: &Options, caps: u64) -> Result<Vec<Offer>> {
     let is_cxi = |offer: &Offer| offer.interface.core() == "cxi";
     let mut offers = query(provider, options, caps)?;
-    // SAFETY: it has no precondition.
-    let library = unsafe { functions()?.fi_version() };
+    let library = library_version()?;
     // Before 2.1, asking takes PCIe's relaxed ordering away from every put.
     if let Some(first) = offers.iter().position(is_cxi).filter(|_| library >= version(2, 1)) {
         let mut fenced = query(provider, options, caps | FI_FENCE)?;
@@ -209,6 +214,8 @@ fn read(info: Info, options: &Options, atomics: bool) -> Offer {
             wakes: options.sleeps
                 && matches!(interface.core(), "tcp" | "net" | "sockets" | "verbs"),
             text_addresses: entry.addr_format == FI_ADDR_STR,
+            serves_strangers: interface.provider.ends_with("ofi_rxm")
+                || matches!(interface.core(), "tcp" | "net" | "sockets" | "cxi"),
             fence: false,
         };
         Offer { info, interface, traits }

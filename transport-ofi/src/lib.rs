@@ -25,6 +25,7 @@ mod load;
 mod messages;
 mod modes;
 mod options;
+mod peers;
 mod probe;
 mod queues;
 mod registry;

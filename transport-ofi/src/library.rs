@@ -1,10 +1,6 @@
 //! The library's objects, from opening to closing.
 
-use std::{
-    ffi::{c_int, c_void},
-    os::fd::RawFd,
-    ptr,
-};
+use std::{ffi::c_int, os::fd::RawFd, ptr};
 
 use libfabric_sys::*;
 use transport_core::{Error, Result};
@@ -15,6 +11,9 @@ use crate::{
     registry::Registry,
     status::{TRY_AGAIN, check},
 };
+
+/// What an address vector that is filled on first use has room for before it grows.
+const FIRST_ADDRESSES: usize = 256;
 
 /// An enabled endpoint and all that it needs. Nothing may be used after [`close`](Self::close).
 pub(crate) struct Library {
@@ -67,17 +66,6 @@ impl Drop for Opened {
     }
 }
 
-fn read_name(
-    call: &'static str,
-    read: impl FnOnce(*mut c_void, &mut usize) -> c_int,
-) -> Result<Vec<u8>> {
-    let mut name = vec![0_u8; 1024];
-    let mut len = name.len();
-    check(call, read(name.as_mut_ptr().cast(), &mut len))?;
-    name.truncate(len);
-    Ok(name)
-}
-
 impl Library {
     /// Opens an endpoint for `peers` ranks and at most `operations` at a time.
     pub(crate) fn open(
@@ -90,7 +78,8 @@ impl Library {
         let mut opened = Opened::default();
         // SAFETY: `entry` came from `fi_getinfo`, and each object is used only once it is open.
         unsafe {
-            let mut addresses = fi_av_attr { count: peers, ..Default::default() };
+            let count = if traits.serves_strangers { peers.min(FIRST_ADDRESSES) } else { peers };
+            let mut addresses = fi_av_attr { count, ..Default::default() };
             addresses.type_ = (*(*entry).domain_attr).av_type;
             // Messages that nobody expects take entries too. The site sizes that queue, through
             // the provider's default.
@@ -119,7 +108,7 @@ impl Library {
             check("fi_ep_bind", fi_bind(ep.cast(), av.cast(), 0))?;
             check("fi_ep_bind", fi_bind(ep.cast(), cq.cast(), FI_SEND | FI_RECV))?;
             check("fi_enable", fi_control(ep.cast(), FI_ENABLE as c_int, none))?;
-            let registry = Registry::new(domain, ep, traits.modes, peers);
+            let registry = Registry::new(domain, ep, traits.modes);
             Ok(Self { ep, cq, descriptor, fabric, av, registry, opened, closed: None, _info: info })
         }
     }
@@ -136,14 +125,12 @@ impl Library {
 
     /// The address at which peers reach this endpoint.
     pub(crate) fn name(&self) -> Result<Vec<u8>> {
+        let mut name = vec![0_u8; 1024];
+        let mut len = name.len();
         // SAFETY: the endpoint is open, and `name` has room for `len` bytes.
-        read_name("fi_getname", |name, len| unsafe { fi_getname(self.ep, name, len) })
-    }
-
-    /// The name that was inserted as `address`.
-    pub(crate) fn lookup(&self, address: fi_addr_t) -> Result<Vec<u8>> {
-        // SAFETY: the table is open, and `name` has room for `len` bytes.
-        read_name("fi_av_lookup", |name, len| unsafe { fi_av_lookup(self.av, address, name, len) })
+        check("fi_getname", unsafe { fi_getname(self.ep, name.as_mut_ptr().cast(), &mut len) })?;
+        name.truncate(len);
+        Ok(name)
     }
 
     /// Learns a peer's name. This makes no connection.

@@ -35,11 +35,12 @@ pub(crate) struct Ofi {
 
 impl Endpoint {
     #[inline]
-    pub(crate) fn send(&self, state: &mut State, peer: usize, parts: &[&[u8]]) -> Result<bool> {
+    pub(crate) fn send(&self, state: &mut State, rank: usize, parts: &[&[u8]]) -> Result<bool> {
         let len = parts.iter().map(|part| part.len()).sum();
         if len > BUFFER {
             return Err(Error::library("fi_send", format_args!("{len} bytes exceed {BUFFER}")));
         }
+        let peer = state.position(rank)?;
         let reached = match self.medium {
             // A message then holds its slot until it is received, which bounds the unexpected ones.
             _ if self.traits.modes.buffers_unexpected => FI_MATCH_COMPLETE,
@@ -135,8 +136,10 @@ unsafe impl Transport for Ofi {
 
     fn sending(&self, peer: usize) -> bool {
         // After a failure, the caller's next progress reports it.
-        let queue = TxQueue::Messages(peer).index();
-        self.endpoint.enter().map_or(true, |state| state.slots.watch(queue).is_some())
+        self.endpoint.enter().map_or(true, |state| {
+            let queue = state.positions.get(&peer).map(|&peer| TxQueue::Messages(peer).index());
+            queue.is_some_and(|queue| state.slots.watch(queue).is_some())
+        })
     }
 
     fn progress(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {

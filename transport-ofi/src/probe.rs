@@ -186,7 +186,10 @@ pub(crate) fn probe(
         let right =
             cells[index] == case.after() && (!case.fetches || fetched[index] == case.before);
         if counts[index] > 0 && right {
-            working.count = working.count.min(counts[index]);
+            // It has room for fewer, and is only ever given one cell.
+            if case.op != AtomicOp::CompareSwap {
+                working.count = working.count.min(counts[index]);
+            }
         } else {
             working.ops[case.scalar as usize].remove(Ops::from(case.op));
         }

@@ -48,13 +48,8 @@ impl Registry {
     /// # Safety
     ///
     /// Both objects must be open whenever memory is registered.
-    pub(crate) unsafe fn new(
-        domain: *mut fid_domain,
-        ep: *mut fid_ep,
-        modes: Modes,
-        ranks: usize,
-    ) -> Self {
-        let ((live, regions), budget) = (Default::default(), PinBudget::new(queues::growth(ranks)));
+    pub(crate) unsafe fn new(domain: *mut fid_domain, ep: *mut fid_ep, modes: Modes) -> Self {
+        let ((live, regions), budget) = (Default::default(), PinBudget::new(queues::GROWTH));
         Self { domain, ep, modes, last_key: 0, live, regions, budget }
     }
 

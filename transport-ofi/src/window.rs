@@ -120,9 +120,7 @@ impl OfiWindow {
         }
         let unknown = || Error::Invalid(format!("member {} has no window", place.member));
         let mut remote = self.members.first.get(place.member).ok_or_else(unknown)?.at(place.offset);
-        if let Some(main) = &self.main {
-            remote.peer = state.position(main, remote.peer)?;
-        }
+        remote.peer = state.position(remote.peer)?;
         Ok((state, remote))
     }
 

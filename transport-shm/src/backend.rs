@@ -18,9 +18,9 @@ use transport_core::{
 
 use crate::{
     group::ShmGroup,
-    node::{Key, Node},
-    peers::Peer,
+    node::Node,
     rx_ring::{MAX_MESSAGE, Owner, RxRing},
+    start::start,
     sys,
     watch::Watch,
     window::ShmWindow,
@@ -42,39 +42,7 @@ pub(crate) struct Shm {
 impl Shm {
     pub(crate) fn start(startup: &Startup) -> Result<Self> {
         let _span = tracing::debug_span!("shm", rank = startup.rank).entered();
-        let created = Node::new(startup.rank)
-            .and_then(|(node, handover)| Ok((RxRing::create(&node)?, node, handover)));
-        let keys = created.as_ref().map(|((_, key), _, handover)| [key, handover.key()].concat());
-        let keys = startup.exchange(keys.map_err(Error::clone))?;
-        let ((mine, _), mut node, handover) = created?;
-
-        // Each rank begins with the next, so that they do not all crowd one.
-        let ranks = (startup.rank + 1..keys.len()).chain(0..startup.rank);
-        let split = |rank: usize| {
-            let (ring, file) = keys[rank].split_at(size_of::<Key>().min(keys[rank].len()));
-            ((rank, ring), (rank, file))
-        };
-        let (rings, files): (Vec<_>, Vec<_>) =
-            ranks.filter(|&rank| startup.is_local(rank)).map(split).unzip();
-        node.peers.rings = keys.iter().map(|_| None).collect();
-        let gone = node.connect(&handover, &files, startup).and_then(|gone| {
-            for (&(rank, key), (_, socket)) in rings.iter().zip(&files).filter(|_| gone.is_none()) {
-                let peer = Peer { ring: RxRing::open(&node, key)?, key: socket.to_vec() };
-                node.peers.rings[rank] = Some(Box::new(peer));
-            }
-            Ok(gone)
-        });
-        // Closing it early is what tells the peers to stop waiting for this rank.
-        let handover = matches!(gone, Ok(None)).then_some(handover);
-        // A rank that has given up says why itself, so that every rank gets the cause.
-        let gone = gone.map(|gone| gone.map(|rank| rank.to_string()).unwrap_or_default().into());
-        let gone = startup.exchange(gone)?;
-        if let Some(rank) = gone.iter().position(|gone| !gone.is_empty()) {
-            let peer = String::from_utf8_lossy(&gone[rank]);
-            let reason = format!("rank {rank} cannot reach the shared memory of rank {peer}");
-            return Err(Error::Unavailable(reason));
-        }
-        node.peers.socket = handover.and_then(sys::Handover::into_wake_socket);
+        let (mine, node) = start(startup)?;
         let watch = Mutex::new(Watch::new(node.other_files().collect()));
         Ok(Self { mine, watch, polls: AtomicU32::new(0), node: Arc::new(node) })
     }

@@ -55,6 +55,10 @@ impl SharedFile {
         Arc::new(Self { file, is_own, known_len: 0.into(), chunks: Mutex::default(), space })
     }
 
+    pub(crate) fn is_own(&self) -> bool {
+        self.is_own
+    }
+
     /// Whether the process that made the file still has it.
     pub(crate) fn is_held(&self) -> io::Result<bool> {
         Ok(self.is_own || sys::is_locked(&self.file)?)

@@ -22,6 +22,7 @@ mod segment;
 #[path = "../../transport-core/src/engine/sleepers.rs"]
 #[allow(dead_code)]
 mod sleepers;
+mod start;
 mod sync_segment;
 mod sys;
 mod tree;

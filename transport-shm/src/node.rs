@@ -49,7 +49,7 @@ impl Node {
     /// doing the same. Returns a rank that has given up, if one has.
     pub(crate) fn connect(
         &mut self,
-        handover: &Handover,
+        handover: &mut Handover,
         peers: &[(usize, &[u8])],
         startup: &Startup,
     ) -> Result<Option<usize>> {
@@ -84,6 +84,10 @@ impl Node {
                 Ok(None)
             }
         }
+    }
+
+    pub(crate) fn file(&self, rank: usize) -> Option<&SharedFile> {
+        Some(self.files.get(&rank)?)
     }
 
     /// The file of each other rank.

@@ -8,7 +8,7 @@ use transport_core::{
 use crate::{
     atomic::Working,
     library::{Library, version},
-    report::{is_adapter, lines, resources, within_node},
+    report::{is_adapter, is_verbs, lines, resources, within_node},
 };
 
 /// With UCX's headers, this just fits one segment of its TCP transport.
@@ -86,8 +86,7 @@ impl Traits {
 
     /// Whether the worker's descriptor shows all traffic. UCX insists on that only for tag matching.
     pub(crate) fn has_events(&self) -> bool {
-        let has_events = |name: &str| ["rc_", "ud_", "dc_"].iter().any(|it| name.starts_with(it));
-        self.networks().all(|name| !is_adapter(name) || has_events(name))
+        self.networks().all(|name| !is_adapter(name) || is_verbs(name))
     }
 
     /// Whether a worker that is asked for 64-bit atomics alone might use the adapter's.

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 use transport_core::{
     Error, Ops, Result,
     backend::{Startup, warn},
+    census::Census,
     limits::Needs,
-    rdma::{self, Adapter, Candidate, Devices, negotiate, vote},
+    rdma::{self, Adapter, Candidate, Devices, negotiate},
     sleeps,
 };
 
 use crate::{
     Ucx,
-    address::WorkerAddress,
+    address::{Setup, WorkerAddress},
     capabilities::Traits,
     context::{Context, Wishes, is_set},
     library::{self, Library},
@@ -74,31 +75,31 @@ fn attempt(
     adapter: Option<&str>,
 ) -> Result<Result<Ucx, String>> {
     let opened = open(startup, devices, adapter);
-    let worker = opened.as_ref().map(|(.., worker)| worker.encode()).map_err(Error::clone);
-    let workers = match vote(startup, worker, &mut || {})? {
-        Ok(workers) => {
-            workers.iter().map(|bytes| WorkerAddress::decode(bytes)).collect::<Result<Vec<_>>>()?
-        }
+    let mine = opened.as_ref().map(|(.., (setup, worker))| (setup.encode(), worker.encode()));
+    let (census, addresses) = match Census::vote(startup, mine.map_err(Error::clone), &mut || {})? {
+        Ok(all) => all,
         Err(why) => {
             if let Ok((shared, sample, ..)) = opened {
                 sample.release(&shared.lock().library)?;
                 shared.lock().discard();
             }
-            return Ok(Err(why));
+            return Ok(Err(why.to_string()));
         }
     };
     let (shared, sample, mut traits, _) = opened?;
-    let watch = workers.iter().all(|worker| worker.watch_peers);
-    traits.atomics = workers.iter().map(|worker| worker.atomics).max().unwrap_or(traits.atomics);
-    traits.working.narrow = workers.iter().all(|worker| worker.narrow_atomics);
-    shared.enter()?.peers.introduce(startup, &workers, watch);
+    let setups = census.values().map(|(_, bytes)| Setup::decode(bytes));
+    let setups = setups.collect::<Result<Vec<_>>>()?;
+    let watch = setups.iter().all(|setup| setup.watch_peers);
+    traits.atomics = setups.iter().map(|setup| setup.atomics).max().unwrap_or(traits.atomics);
+    traits.working.narrow = setups.iter().all(|setup| setup.narrow_atomics);
+    shared.enter()?.peers.introduce(startup, addresses, watch);
 
     let examine = || {
         // Whether keys give pointers depends on UCX's settings and on the system, so try one. A
         // rank that is alone on its node tries its own.
         let mut others = (startup.rank + 1..startup.size()).chain(0..startup.rank);
         let neighbour = others.find(|&peer| startup.is_local(peer)).unwrap_or(startup.rank);
-        let mapped = shared.enter()?.can_map(neighbour, &workers[neighbour].sample_key)?;
+        let mapped = shared.enter()?.can_map(neighbour)?;
         let ops = match watch && !options::can_watch_atomics(&traits.version) {
             true => Ops::empty(),
             false => probe::working_atomics(&shared, startup, traits.working)?,
@@ -106,19 +107,19 @@ fn attempt(
         if devices == Devices::Adapters {
             probe::greet(&shared, startup)?;
         }
-        Ok([&[mapped.into()], &ops.bits().to_le_bytes()[..]].concat())
+        Ok(([&[mapped.into()], &ops.bits().to_le_bytes()[..]].concat(), Vec::new()))
     };
     // Only advance: a faster rank's first real message must stay for the safe layer.
-    let findings = match vote(startup, examine(), &mut || _ = shared.lock().advance())? {
-        Ok(findings) => findings,
+    let findings = match Census::vote(startup, examine(), &mut || _ = shared.lock().advance())? {
+        Ok((findings, _)) => findings,
         // The worker is leaked, since it may have requests that cannot be cancelled.
-        Err(why) => return Ok(Err(why)),
+        Err(why) => return Ok(Err(why.to_string())),
     };
     sample.release(&shared.enter()?.library)?;
 
     traits.mapped = true;
-    for (rank, finding) in findings.iter().enumerate() {
-        let Ok([mapped, ops @ ..]) = <[u8; 5]>::try_from(&finding[..]) else {
+    for (rank, finding) in findings.values() {
+        let Ok([mapped, ops @ ..]) = <[u8; 5]>::try_from(finding) else {
             return Err(Error::Protocol(format!("rank {rank} sent a malformed report on UCX")));
         };
         traits.mapped &= mapped == 1;
@@ -131,12 +132,11 @@ fn attempt(
     Ok(Ok(Ucx { shared, traits, wakes, bootstrap, delivering }))
 }
 
+/// A worker, the memory of its sample key, and what its rank tells the others.
+type Opened = (Arc<Shared>, Memory, Traits, (Setup, WorkerAddress));
+
 /// The part of the start that involves no other rank.
-fn open(
-    startup: &Startup,
-    devices: Devices,
-    adapter: Option<&str>,
-) -> Result<(Arc<Shared>, Memory, Traits, WorkerAddress)> {
+fn open(startup: &Startup, devices: Devices, adapter: Option<&str>) -> Result<Opened> {
     let options = Options::read(&startup.settings)?;
     let ucp = library::functions()?;
     Needs::LIBRARY.require()?;
@@ -155,14 +155,13 @@ fn open(
         wishes.narrow_atomics = false;
     };
     let sample = Memory::allocate(&library, 1)?;
+    let narrow_atomics = wishes.narrow_atomics;
+    let setup = Setup { watch_peers, narrow_atomics, atomics: traits.atomics };
     let worker = WorkerAddress {
-        watch_peers,
-        narrow_atomics: wishes.narrow_atomics,
-        atomics: traits.atomics,
         address: library.address(false)?,
         // With no network, nodes can only be pretended, and shared memory still joins them.
         network_address: library.address(traits.networks().next().is_some())?,
         sample_key: sample.key(&library, startup.rank, sample.base)?,
     };
-    Ok((Arc::new(Shared::new(library, traits.has_adapter())?), sample, traits, worker))
+    Ok((Arc::new(Shared::new(library, traits.has_adapter())?), sample, traits, (setup, worker)))
 }

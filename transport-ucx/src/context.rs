@@ -17,12 +17,10 @@ use transport_core::{
 use ucx_sys::*;
 
 use crate::{
+    queues::Queues,
     report::{capture, is_adapter, resources},
     status::check,
 };
-
-/// What a worker pins for its queues and pools on one adapter, with room for them to grow.
-const WORKER_PINS: usize = 96 << 20;
 
 const NO_DEVICE: &str = "UCX has no usable transport: check UCX_TLS and UCX_NET_DEVICES against \
     `ucx_info -d` (the sockets of a job on one machine keep to loopback unless UCX_NET_DEVICES is \
@@ -44,6 +42,7 @@ pub(crate) struct Wishes<'a> {
 pub(crate) struct Context {
     pub(crate) ucp: &'static Ucp,
     pub(crate) handle: ucp_context_h,
+    pub(crate) queues: Queues,
 }
 
 // SAFETY: it is opened with `mt_workers_shared`, so UCX locks it.
@@ -70,6 +69,8 @@ impl Context {
             context = Self::configure(ucp, wishes, named, watch_peers && maps)?;
             report = context.report()?;
         }
+        let variables = Vec::from_iter(env::vars_os().flat_map(|(name, _)| name.into_string()));
+        context.queues = Queues::new(&report, &variables);
         let refusal = match (devices, has_adapter(&report)) {
             (Devices::Adapters, false) => {
                 Some("UCX has no transport for the adapter (see `ucx_info -d` and UCX_TLS)".into())
@@ -78,7 +79,7 @@ impl Context {
                 Some("UCX_TLS or UCX_NET_DEVICES insists on the adapter".into())
             }
             // A worker that cannot fill its pools tries again for ever.
-            (_, true) => limits::locked_memory(WORKER_PINS),
+            (_, true) => limits::locked_memory(context.queues.pins()),
             _ => None,
         };
         refusal.map_or(Ok(context), |reason| Err(Error::Unavailable(reason)))
@@ -154,7 +155,7 @@ impl Context {
                     }
                 });
             ucp.ucp_config_release(config);
-            outcome.map(|()| Self { ucp, handle })
+            outcome.map(|()| Self { ucp, handle, queues: Queues::default() })
         })
     }
 }

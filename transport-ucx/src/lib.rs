@@ -24,6 +24,7 @@ mod options;
 mod peers;
 mod pool;
 mod probe;
+mod queues;
 mod registry;
 mod report;
 mod rx_queue;

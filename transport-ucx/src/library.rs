@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, mem::ManuallyDrop, os::fd::RawFd, ptr::null_mut, slice, sync::Arc};
 
-use transport_core::{Error, Result};
+use transport_core::{Error, Result, environment::with_defaults};
 use ucx_sys::*;
 
 use crate::{context::Context, report::capture, status::check};
@@ -26,7 +26,9 @@ impl Library {
         };
         let mut worker = null_mut();
         // SAFETY: the context is live.
-        let status = unsafe { ucp.ucp_worker_create(context.handle, &params, &mut worker) };
+        let status = with_defaults(&context.queues.defaults, || unsafe {
+            ucp.ucp_worker_create(context.handle, &params, &mut worker)
+        });
         check(ucp, "ucp_worker_create", status)?;
         Ok(Self { ucp, context: ManuallyDrop::new(context), worker })
     }

@@ -9,15 +9,20 @@ use std::{
     sync::Arc,
 };
 
-use transport_core::{Result, backend::Startup, limits::Needs, rdma::RankMap};
+use transport_core::{
+    Error, Result,
+    backend::{Directory, Startup},
+    limits::Needs,
+    rdma::RankMap,
+};
 use ucx_sys::*;
 
 use crate::{address::WorkerAddress, library::Library, memory::Key, status};
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    /// For each rank, shared by all workers.
-    addresses: Arc<[Address]>,
+    /// Shared by all workers, once the ranks have met.
+    ranks: Option<Arc<Ranks>>,
     used: RankMap<Peer>,
     /// The first endpoint that UCX gave up on, and why. Its callback writes here.
     broken: Rc<Cell<Option<(ucp_ep_h, ucs_status_t)>>>,
@@ -32,10 +37,10 @@ pub(crate) enum Closing {
     Force,
 }
 
-struct Address {
-    worker: Box<[u8]>,
-    local: bool,
-    /// Whether UCX reports this peer's failure. Both ends must agree.
+struct Ranks {
+    startup: Startup,
+    addresses: Directory,
+    /// Whether UCX reports a peer's failure. Both ends must agree.
     watched: bool,
 }
 
@@ -75,24 +80,22 @@ impl Peer {
 }
 
 impl Peers {
-    pub(crate) fn introduce(&mut self, startup: &Startup, workers: &[WorkerAddress], watch: bool) {
-        let peer = |(rank, worker): (usize, &WorkerAddress)| {
-            let local = startup.is_local(rank);
-            let worker = if local { &worker.address } else { &worker.network_address }[..].into();
-            // UCX's transport from a rank to itself has no error handling.
-            let watched = watch && rank != startup.rank;
-            Address { worker, local, watched }
-        };
-        self.addresses = workers.iter().enumerate().map(peer).collect();
+    pub(crate) fn introduce(&mut self, startup: &Startup, addresses: Directory, watched: bool) {
+        self.ranks = Some(Arc::new(Ranks { startup: startup.clone(), addresses, watched }));
     }
 
     /// The same ranks, for another worker.
     pub(crate) fn unconnected(&self) -> Self {
-        Self { addresses: self.addresses.clone(), ..Self::default() }
+        Self { ranks: self.ranks.clone(), ..Self::default() }
     }
 
     pub(crate) fn is_local(&self, rank: usize) -> bool {
-        self.addresses[rank].local
+        self.ranks.as_ref().is_some_and(|ranks| ranks.startup.is_local(rank))
+    }
+
+    pub(crate) fn address(&self, rank: usize) -> Result<WorkerAddress> {
+        let unknown = || Error::Invalid(format!("rank {rank} has not given its address yet"));
+        WorkerAddress::decode(&self.ranks.as_ref().ok_or_else(unknown)?.addresses.get(rank)?)
     }
 
     #[inline]
@@ -103,13 +106,14 @@ impl Peers {
 
     #[cold]
     fn connect(&mut self, library: &Library, rank: usize) -> Result<ucp_ep_h> {
-        let peer = &self.addresses[rank];
+        let worker = self.address(rank)?;
+        let address = if self.is_local(rank) { worker.address } else { worker.network_address };
         let mut params = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
-            address: peer.worker.as_ptr().cast(),
+            address: address.as_ptr().cast(),
             ..Default::default()
         };
-        if peer.watched {
+        if self.is_watched(rank) {
             params.field_mask |=
                 u64::from(UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER);
             params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
@@ -169,7 +173,8 @@ impl Peers {
     }
 
     pub(crate) fn is_watched(&self, rank: usize) -> bool {
-        self.addresses[rank].watched
+        // UCX's transport from a rank to itself has no error handling.
+        self.ranks.as_ref().is_some_and(|ranks| ranks.watched && rank != ranks.startup.rank)
     }
 
     /// Starts to close the endpoint to `rank`, and gives what UCX returned.

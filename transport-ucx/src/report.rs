@@ -16,6 +16,10 @@ pub(crate) fn is_adapter(transport: &str) -> bool {
     !within_node(transport) && transport != "tcp" && !for_gpus
 }
 
+pub(crate) fn is_verbs(transport: &str) -> bool {
+    ["rc_", "ud_", "dc_"].iter().any(|start| transport.starts_with(start))
+}
+
 pub(crate) fn lines(report: &str) -> impl Iterator<Item = &str> {
     report.lines().map(|line| line.trim_start_matches(['#', ' ']))
 }

@@ -106,11 +106,12 @@ impl Worker {
         self.failure.as_ref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// Whether the memory that `rank` gave `key` for can be mapped.
-    pub(crate) fn can_map(&mut self, rank: usize, key: &[u8]) -> Result<bool> {
+    /// Whether the memory that `rank` gave a sample key for can be mapped.
+    pub(crate) fn can_map(&mut self, rank: usize) -> Result<bool> {
+        let key = self.peers.address(rank)?.sample_key;
         // SAFETY: the key came from that rank's worker address, and nothing else uses it or its mapping.
         unsafe {
-            let key = Key::decode(rank, key)?;
+            let key = Key::decode(rank, &key)?;
             let mapped = key.map(&self.library, self.peers.unpack(&self.library, &key)?);
             self.peers.forget(&self.library, &key);
             Ok(mapped?.is_some())

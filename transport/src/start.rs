@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use transport_core::rdma::Devices;
+use transport_core::{census::Census, rdma::Devices};
 
 use crate::{
     Error, Result,
@@ -22,8 +22,11 @@ pub(crate) type Registry = BTreeMap<String, Arc<dyn Fn(&Startup) -> Started + Se
 /// MPI and the simulator bring their own ranks, so they cannot be started this way.
 pub fn start_backend(name: &str, startup: &Startup) -> Result<Box<dyn Transport>> {
     let wireup = Wireup::without_mpi(startup.bootstrap.clone());
+    let choice = Choice::parse(name, &[])?;
+    let census = Census::take(startup, Ok(Survey::mine(startup).into()))?;
+    let lines = census.values().map(|(rank, line)| (rank, String::from_utf8_lossy(line).into()));
     Starter { startup, wireup: &wireup, registry: &Registry::new() }
-        .start(Choice::parse(name, &[])?)
+        .start(choice, &Survey::read(&Vec::from_iter(lines)))
 }
 
 pub(crate) struct Starter<'a> {
@@ -42,19 +45,26 @@ impl Starter<'_> {
             }
             choice => choice.to_string(),
         };
-        let all = self.startup.exchange(choice.clone().map(|choice| describe(choice).into()))?;
-        if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
-            let [first, other] = [0, rank].map(|rank| String::from_utf8_lossy(&all[rank]));
+        // The survey rides on the same exchange, as a second line.
+        let lines = |choice| format!("{}\n{}", describe(choice), Survey::mine(self.startup)).into();
+        let census = Census::take(self.startup, choice.clone().map(lines))?;
+        let split = |(rank, lines)| {
+            let lines = String::from_utf8_lossy(lines);
+            let (chosen, surveyed) = lines.rsplit_once('\n').unwrap_or_default();
+            ((rank, chosen.to_owned()), (rank, surveyed.to_owned()))
+        };
+        let (chosen, surveyed): (Vec<_>, Vec<_>) = census.values().map(split).unzip();
+        let (_, first) = &chosen[0];
+        if let Some((rank, other)) = chosen.iter().find(|(_, theirs)| theirs != first) {
             return Err(Error::Mismatch(format!(
                 "ranks disagree: rank 0 chose the backend {first}, but rank {rank} chose {other}"
             )));
         }
-        self.start(choice?)
+        self.start(choice?, &Survey::read(&surveyed))
     }
 
-    fn start(&self, choice: Choice<'_>) -> Started {
+    fn start(&self, choice: Choice<'_>, survey: &Survey) -> Started {
         let choices = if choice == Choice::Auto { self.candidates() } else { vec![choice] };
-        let survey = Survey::take(self.startup)?;
         let mut refusals = Vec::new();
         for (candidate, devices) in survey.attempts(&choices) {
             // Each starts on all ranks or on none, so all end with the same.
@@ -86,7 +96,7 @@ impl Starter<'_> {
     fn attempt(&self, choice: Choice<'_>, devices: Devices) -> Started {
         tracing::debug!(rank = self.startup.rank, %choice, ?devices, "starting a backend");
         match choice {
-            Choice::Auto => self.start(choice),
+            Choice::Auto => self.agree_and_start(Ok(choice)),
             Choice::Plain(network) => self.network(network, devices),
             #[cfg(feature = "shm")]
             Choice::Shm => transport_shm::start(self.startup),

@@ -3,13 +3,12 @@
 use transport_core::rdma::{self, Devices};
 
 use crate::{
-    Error, Result,
+    Error,
     backend::{Scope, Startup, Transport, warn},
     choice::{Choice, Network},
 };
 
 /// What the ranks know of the job's adapters before a backend starts.
-#[derive(Default)]
 pub(crate) struct Survey {
     /// The first rank that has adapters, and their names. A job on one node needs none.
     first: Option<(usize, String)>,
@@ -18,20 +17,24 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Collective.
-    pub(crate) fn take(startup: &Startup) -> Result<Self> {
+    /// This rank's line: whether it drives an adapter already, and its adapters' names.
+    pub(crate) fn mine(startup: &Startup) -> String {
         if startup.nodes.iter().all(|&node| node == 0) {
-            return Ok(Self::default());
+            return "0".into();
         }
         let mut names: Vec<_> = rdma::adapters().into_iter().map(|adapter| adapter.name).collect();
         names.dedup();
         let in_use = !names.is_empty() && rdma::is_any_in_use();
-        let all = startup.exchange(Ok([&[in_use.into()], names.join(", ").as_bytes()].concat()))?;
-        let first = all.iter().position(|said| said.len() > 1);
-        Ok(Self {
-            first: first.map(|rank| (rank, String::from_utf8_lossy(&all[rank][1..]).into_owned())),
-            in_use: all.iter().all(|said| said.first() == Some(&1)),
-        })
+        format!("{}{}", u8::from(in_use), names.join(", "))
+    }
+
+    /// From each different line, after the first rank that has it.
+    pub(crate) fn read(lines: &[(usize, String)]) -> Self {
+        let names = |(rank, line): &(usize, String)| Some((*rank, line.get(1..)?.to_owned()));
+        Self {
+            first: lines.iter().filter_map(names).find(|(_, names)| !names.is_empty()),
+            in_use: lines.iter().all(|(_, line)| line.starts_with('1')),
+        }
     }
 
     /// What to try, in order, given `choices` that are best first.

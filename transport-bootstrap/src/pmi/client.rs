@@ -11,10 +11,11 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use transport_core::{Error, Result};
 
 use super::line::{Channel, Line};
-use crate::{MAX_PART, TICK, rounds::KeyValueStore, sys};
-
-/// Only a barrier waits for other ranks. Any other request is answered at once or never.
-const ANSWER_WITHIN: Duration = Duration::from_secs(300);
+use crate::{
+    ANSWER_WITHIN, MAX_PART, TICK,
+    store::{KeyValueStore, garbled},
+    sys,
+};
 
 /// How long a rank that is ending waits for an answer.
 const LAST_ANSWER_WITHIN: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl Client {
         }
     }
 
-    /// The words that name one piece of a rank's part.
+    /// The words that name one piece of a rank's value.
     fn address(&self, round: u64, rank: usize, piece: usize) -> Result<String> {
         let key = key(round, rank, piece);
         if key.len() > self.max_key {
@@ -91,6 +92,17 @@ impl Client {
             return Err(Error::Protocol(text));
         }
         Ok(format!("kvsname={} key={key}", self.store))
+    }
+
+    fn put(&mut self, round: u64, bytes: &[u8]) -> Result<()> {
+        let encoded = BASE64.encode(bytes);
+        let text = format!("{}.{encoded}", encoded.len());
+        for (piece, start) in (0..text.len()).step_by(self.piece).enumerate() {
+            let address = self.address(round, self.place.0, piece)?;
+            let value = &text[start..text.len().min(start + self.piece)];
+            self.call(format_args!("cmd=put {address} value={value}"), "put_result")?;
+        }
+        Ok(())
     }
 
     fn get(&mut self, round: u64, rank: usize, piece: usize) -> Result<String> {
@@ -104,14 +116,8 @@ impl KeyValueStore for Client {
         self.place
     }
 
-    fn begin(&mut self, round: u64, part: &[u8]) -> Result<()> {
-        let encoded = BASE64.encode(part);
-        let text = format!("{}.{encoded}", encoded.len());
-        for (piece, start) in (0..text.len()).step_by(self.piece).enumerate() {
-            let address = self.address(round, self.place.0, piece)?;
-            let value = &text[start..text.len().min(start + self.piece)];
-            self.call(format_args!("cmd=put {address} value={value}"), "put_result")?;
-        }
+    fn begin(&mut self, round: u64, value: Option<&[u8]>) -> Result<()> {
+        value.map_or(Ok(()), |value| self.put(round, value))?;
         self.channel.send("cmd=barrier_in").map_err(lost)
     }
 
@@ -120,7 +126,7 @@ impl KeyValueStore for Client {
     }
 
     fn fetch(&mut self, round: u64, rank: usize) -> Result<Vec<u8>> {
-        let garbled = || Error::Protocol(format!("the launcher garbled the data of rank {rank}"));
+        let garbled = || garbled(rank);
         let first = self.get(round, rank, 0)?;
         let (length, start) = first.split_once('.').ok_or_else(garbled)?;
         let length = length.parse().ok().filter(|&n| n <= 2 * MAX_PART).ok_or_else(garbled)?;

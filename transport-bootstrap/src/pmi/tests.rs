@@ -12,7 +12,7 @@ use super::{
     line::{Channel, Line},
     server::{Effect, Server},
 };
-use crate::{rounds::KeyValueStore, sys};
+use crate::{store::KeyValueStore, sys};
 
 /// Clients of a server that runs on a thread until all of them have hung up.
 pub(crate) fn clients(size: usize) -> Vec<Client> {
@@ -42,7 +42,7 @@ pub(crate) fn clients(size: usize) -> Vec<Client> {
 }
 
 fn round_trip(client: &mut Client, part: &[u8]) -> Result<Vec<u8>> {
-    client.begin(0, part)?;
+    client.begin(0, Some(part))?;
     while !client.ended()? {}
     client.fetch(0, 0)
 }

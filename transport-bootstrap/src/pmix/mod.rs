@@ -8,7 +8,7 @@ use std::{
 
 use transport_core::{Error, Result, backend::lock};
 
-use crate::{TICK, rounds::KeyValueStore};
+use crate::{TICK, store::KeyValueStore};
 
 type Take = unsafe extern "C" fn(&mut Vec<u8>, *const u8, usize);
 
@@ -67,13 +67,14 @@ impl KeyValueStore for Client {
         self.place
     }
 
-    fn begin(&mut self, round: u64, part: &[u8]) -> Result<()> {
-        // One byte more, so that no launcher has to carry an empty value.
-        let (key, bytes) = (key(round), [part, &[0]].concat());
-        // SAFETY: the key ends in NUL, and PMIx copies both before it returns.
-        check("PMIx_Put", unsafe {
-            transport_pmix_put(key.as_ptr(), bytes.as_ptr(), bytes.len())
-        })?;
+    fn begin(&mut self, round: u64, value: Option<&[u8]>) -> Result<()> {
+        if let Some(value) = value {
+            let key = key(round);
+            // SAFETY: the key ends in NUL, and PMIx copies both before it returns.
+            check("PMIx_Put", unsafe {
+                transport_pmix_put(key.as_ptr(), value.as_ptr(), value.len())
+            })?;
+        }
         // SAFETY: `fenced` may run on any thread at any time.
         check("PMIx_Fence_nb", unsafe { transport_pmix_fence(fenced) })
     }
@@ -90,8 +91,11 @@ impl KeyValueStore for Client {
         check("PMIx_Get", unsafe {
             transport_pmix_get(rank as u32, key.as_ptr(), take, &mut part)
         })?;
-        part.pop();
         Ok(part)
+    }
+
+    fn fetches_in_barrier(&self) -> bool {
+        true
     }
 
     fn finalize(&mut self) -> Result<()> {

@@ -17,6 +17,7 @@
 
 mod capabilities;
 pub(crate) mod cpu;
+mod directory;
 mod group;
 mod startup;
 mod transport;
@@ -26,8 +27,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capabilities::{AtomicCost, Capabilities, Scope, Site};
 pub use cpu::{copy, execute_atomic};
+pub use directory::Directory;
 pub use group::{Collective, Combine, Group, Step, Support};
-pub use startup::{Bootstrap, Startup};
+pub use startup::{Bootstrap, Merge, Startup};
 pub use transport::{Members, Transport, Wakeup, Work};
 pub use window::{Atomic, Auditor, Exposure, Place, Posted, Reach, Storage, Ticket, Window};
 

@@ -1,12 +1,17 @@
 //! What a backend is given when it starts.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
+use super::Directory;
 use crate::{
+    census::{self, Census, Places},
     error::{Error, Result},
     settings::Settings,
-    sys,
 };
+
+/// Makes one part of those of consecutive ranks, or of earlier merges, given in rank order. Exactly
+/// one merge `is_last`, and covers all ranks. It gives `None` if it cannot.
+pub type Merge = fn(parts: &[&[u8]], is_last: bool) -> Option<Vec<u8>>;
 
 /// A slow channel between the ranks that exists before any backend does.
 pub trait Bootstrap: Send + Sync {
@@ -23,6 +28,21 @@ pub trait Bootstrap: Send + Sync {
         mine: &[u8],
         progress: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<Vec<u8>>>;
+
+    /// Gives every rank the `merge` of all ranks' `part`s, and a way to each one's `entry`, without
+    /// any rank hearing from all others. It waits as [`allgather`](Self::allgather) does.
+    ///
+    /// It declines with `None` on all ranks or on none, as it must if a merge fails. An allgather
+    /// then takes its place.
+    fn allreduce(
+        &self,
+        _part: &[u8],
+        _merge: Merge,
+        _entry: &[u8],
+        _progress: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<(Vec<u8>, Directory)>> {
+        Ok(None)
+    }
 
     /// Tells the launcher that this world has ended well.
     fn finalize(&self) -> Result<()> {
@@ -61,25 +81,11 @@ impl Startup {
             return Err(Error::RankOutOfRange { rank, size });
         }
         let pretended = settings.number("TRANSPORT_NODES", 1..=size)?.unwrap_or(1);
-        let (machine, view) = sys::host_identity();
-        let users = std::fs::read_link("/proc/self/ns/user").unwrap_or_default();
-        let mine = format!("{machine}\n{view}\n{}\0{}", rank * pretended / size, users.display());
-        let all = gather(&*bootstrap, mine.as_bytes())?;
-        let hosts: Vec<_> =
-            all.iter().flat_map(|said| said.split(|&byte| byte == 0).next()).collect();
-
-        let mut numbers = HashMap::new();
-        let number = |host| {
-            let next = numbers.len();
-            *numbers.entry(host).or_insert(next)
-        };
-        let mut startup = Self::new(bootstrap, hosts.iter().map(number).collect(), settings);
-        let sharing =
-            |prefix: String| hosts.iter().filter(|h| h.starts_with(prefix.as_bytes())).count();
-        startup.ranks_on_machine = sharing(format!("{machine}\n"));
-        startup.loopback = sharing(format!("{machine}\n{view}\n")) == size;
-        startup.user_namespaces_differ =
-            (0..size).any(|peer| startup.is_local(peer) && all[peer] != all[rank]);
+        let places = Places::discover(&*bootstrap, rank * pretended / size)?;
+        let mut startup = Self::new(bootstrap, places.nodes, settings);
+        startup.ranks_on_machine = places.ranks_on_machine;
+        startup.loopback = places.loopback;
+        startup.user_namespaces_differ = places.user_namespaces_differ;
         Ok(startup)
     }
 
@@ -111,10 +117,18 @@ impl Startup {
 
     /// Gives every rank the bytes of each. If any rank passes an error, all get one, so that none
     /// is left waiting for a rank that could not start. Collective.
+    ///
+    /// Each rank may ask the launcher once for every other. [`publish`](Self::publish) does not.
     pub fn exchange(&self, mine: Result<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let all = gather(&*self.bootstrap, &crate::outcome::encode(&mine))?;
+        let all = census::allgather(&*self.bootstrap, &crate::outcome::encode(&mine), &mut || {})?;
         mine?;
         all.iter().enumerate().map(|(rank, bytes)| crate::outcome::decode(rank, bytes)).collect()
+    }
+
+    /// As [`exchange`](Self::exchange), but a rank's bytes are fetched only by those that ask.
+    pub fn publish(&self, mine: Result<Vec<u8>>) -> Result<Directory> {
+        let outcome = Census::vote(self, mine.clone().map(|entry| (Vec::new(), entry)), &mut || {});
+        outcome.and_then(|outcome| Ok(mine.and(outcome)?.1))
     }
 }
 
@@ -122,13 +136,4 @@ impl fmt::Debug for Startup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Startup(rank {} of {})", self.rank, self.size())
     }
-}
-
-fn gather(bootstrap: &dyn Bootstrap, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let all = bootstrap.allgather(mine, &mut || Ok(()))?;
-    if all.len() != bootstrap.size() {
-        let (got, size) = (all.len(), bootstrap.size());
-        return Err(Error::Protocol(format!("an allgather gave {got} parts for {size} ranks")));
-    }
-    Ok(all)
 }

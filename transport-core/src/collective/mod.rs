@@ -65,6 +65,7 @@ impl TeamState {
     pub(crate) fn new(engine: Arc<Engine>, id: u64, ranks: Arc<[usize]>, me: usize) -> Self {
         let shares_memory = engine.capabilities(Scope::new(true, false)).mapped;
         lock(&engine.mailbox).tagged.open(id);
+        engine.large_teams.add(id, &ranks, me);
         Self {
             sorted: OnceLock::new(),
             group: Arc::default(),
@@ -136,6 +137,7 @@ impl TeamState {
 impl Drop for TeamState {
     fn drop(&mut self) {
         lock(&self.engine.mailbox).tagged.close(self.id);
+        self.engine.large_teams.remove(self.id);
         self.engine.memories.orphan(self.id);
     }
 }

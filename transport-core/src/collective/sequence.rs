@@ -105,7 +105,7 @@ impl<'a> CollectiveGuard<'a> {
     /// Returns only if the call's buffers are `free`.
     #[cold]
     fn fail(&self, error: Error, free: bool) -> Error {
-        let error = self.call.engine.fail_with(&self.team.ranks, error);
+        let error = self.call.engine.fail_with(self.team.members(), error);
         if free { error } else { self.call.engine.block_on(self.call.strand(error)) }
     }
 
@@ -144,7 +144,7 @@ impl Drop for CollectiveGuard<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let reason = format!("a panic interrupted {}", self.call.name);
-            self.team.engine.fail_with(&self.team.ranks, Error::Protocol(reason));
+            self.team.engine.fail_with(self.team.members(), Error::Protocol(reason));
         }
         self.team.ended.store(self.sequence + 1, Release);
     }
@@ -250,7 +250,7 @@ impl CollectiveOp<'_> {
     }
 
     pub(super) fn give_up(&self, reason: String) -> Error {
-        self.call.engine.fail_with(&self.team.ranks, Error::Protocol(reason))
+        self.call.engine.fail_with(self.team.members(), Error::Protocol(reason))
     }
 
     /// Runs `call` in the backend, if it will. Says whether it did.
@@ -304,7 +304,7 @@ impl CollectiveOp<'_> {
                         }
                         Ok(Step::Waiting(_)) if retries > 0 => retries -= 1,
                         Ok(Step::Waiting(member)) => break member,
-                        Err(error) => break 'call engine.fail_with(&self.team.ranks, error),
+                        Err(error) => break 'call engine.fail_with(self.team.members(), error),
                     }
                 }
             };

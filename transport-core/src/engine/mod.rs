@@ -8,6 +8,7 @@
 mod blocking;
 mod channels;
 mod config;
+mod failures;
 mod futures;
 mod links;
 mod mailbox;
@@ -50,7 +51,7 @@ use crate::{
     error::{Error, Result},
     memory::Memories,
     transfer::Contexts,
-    wire::{Address, Header, Kind},
+    wire::{Header, Kind},
 };
 
 /// A team's own collectives, which the engine must be able to drop before the backend ends.
@@ -71,6 +72,7 @@ pub(crate) struct Engine {
     /// Whether another rank's memory may be mapped here.
     pub(crate) maps_neighbours: bool,
     failure: OnceLock<Error>,
+    pub(crate) large_teams: failures::LargeTeams,
     /// Held by the one thread that is receiving.
     receiver: Mutex<Receiver>,
     links: links::Links,
@@ -129,6 +131,7 @@ impl Engine {
             maps_neighbours: capabilities.iter().any(|scope| scope.mapped)
                 && (0..ranks).any(|peer| peer != startup.rank && startup.is_local(peer)),
             failure: OnceLock::new(),
+            large_teams: failures::LargeTeams::default(),
             receiver: Mutex::new(Receiver {
                 sequencer: links::Sequencer::new(ranks),
                 server: serve::Server::default(),
@@ -210,15 +213,13 @@ impl Engine {
 
     fn receive(&self, receiver: &mut Receiver) -> Result<bool> {
         let Receiver { sequencer, server } = receiver;
+        let mut notice = None;
         let mut handle = |header: &Header, payload: &[u8]| match header.kind {
             Kind::Mail => self.receive_mail(header, payload),
             Kind::Channel => self.channels.receive(self, header, payload),
             Kind::Request => server.serve(self, header, payload),
             Kind::Reply | Kind::Refusal => lock(&self.replies).receive(header, payload),
-            Kind::Failure => Err(Error::PeerFailed {
-                rank: header.source(),
-                reason: format!("has failed: {}", String::from_utf8_lossy(payload)),
-            }),
+            Kind::Failure => Err(notice.insert(failures::Notice::read(header, payload)).error()),
         };
         let mut deliver = |message: &[u8]| {
             if self.failure.get().is_none()
@@ -227,8 +228,12 @@ impl Engine {
                 self.fail(error);
             }
         };
-        let arrived = self.backend.progress(&mut deliver)? | self.loop_back(&mut deliver);
-        Ok(arrived | self.retry_backlogs()? | self.channels.poll(self)?)
+        let arrived =
+            self.backend.progress(&mut deliver).map(|it| it | self.loop_back(&mut deliver));
+        if let Some(notice) = notice {
+            self.forward(&notice);
+        }
+        Ok(arrived? | self.retry_backlogs()? | self.channels.poll(self)?)
     }
 
     /// Runs foreign code. Its panic must not unwind through a call whose buffers a library holds,
@@ -263,19 +268,6 @@ impl Engine {
         self.memories.all().iter().for_each(|memory| memory.close());
         self.wake_thread();
         failure.clone()
-    }
-
-    /// Fails, and tries to tell `peers`, which may be waiting for this rank.
-    pub(crate) fn fail_with(&self, peers: &[usize], error: Error) -> Error {
-        let text = error.to_string();
-        let text = &text.as_bytes()[..text.len().min(self.limits.payload)];
-        let failure = self.fail(error);
-        for &peer in peers.iter().filter(|&&peer| peer != self.startup.rank) {
-            // A peer that this does not reach learns of the failure when this rank exits.
-            let _ =
-                self.try_send(peer, Header::new(Kind::Failure, Address::default(), 0), [text, &[]]);
-        }
-        failure
     }
 
     /// Passes on a backend's result, and fails the world if it is fatal.

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A job of one rank, which never needs a network.
-struct Alone;
+pub(super) struct Alone;
 
 impl Bootstrap for Alone {
     fn rank(&self) -> usize {

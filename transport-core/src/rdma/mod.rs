@@ -8,7 +8,7 @@ mod selection;
 pub use adapters::{Adapter, adapters, is_any_in_use, subnet};
 pub use endpoints::{PerEndpoint, RankMap};
 pub use pinning::{PinBudget, Registrations, Unregistered, is_writable};
-pub use selection::{Candidate, negotiate, probe_timeout, vote};
+pub use selection::{Candidate, negotiate, probe_timeout};
 
 /// The devices that a backend may use between nodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -3,16 +3,11 @@
 //! No library says whether two devices do, so the ranks make a list of *plans*, each of which gives
 //! every rank one device, and try them in turn.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, hash_map::Entry},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 use crate::{
     backend::Startup,
+    census::Census,
     error::{Error, Result},
 };
 
@@ -52,23 +47,18 @@ pub fn negotiate(
     mine: Result<Vec<Candidate>>,
 ) -> Result<impl Iterator<Item = usize>> {
     let text = mine.map(|mine| mine.iter().map(Candidate::encode).collect::<String>().into_bytes());
-    // Most ranks say the same, so each list is kept once.
-    let (mut lists, mut all) = (HashMap::<Vec<u8>, List>::new(), Vec::new());
-    for (rank, bytes) in startup.exchange(text)?.into_iter().enumerate() {
+    let (census, mut lists) = (Census::take(startup, text)?, Vec::new());
+    for (rank, bytes) in census.values() {
         let malformed = || Error::Protocol(format!("rank {rank} sent a malformed list of devices"));
-        all.push(match lists.entry(bytes) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                let text = String::from_utf8_lossy(new.key());
-                let list: Option<List> = text.lines().map(Candidate::decode).collect();
-                new.insert(list.ok_or_else(malformed)?).clone()
-            }
-        });
+        let list: Option<List> =
+            String::from_utf8_lossy(bytes).lines().map(Candidate::decode).collect();
+        lists.push((rank, list.ok_or_else(malformed)?));
     }
-    let other = (0..all.len())
-        .find(|&rank| all[rank] != all[0] && kinds(&all[rank]) != kinds(&all[0]))
-        .unwrap_or(0);
-    let [first, theirs] = [0, other].map(|rank| kinds(&all[rank]).join(", "));
+    let names = |(rank, list): &(usize, List)| (*rank, kinds(list).join(", "));
+    let (_, first) = names(&lists[0]);
+    let differing = lists.iter().map(names).find(|(_, theirs)| *theirs != first);
+    let (other, theirs) = differing.unwrap_or((0, first.clone()));
+    let all = census.choices().map(|choice| lists[choice].1.clone()).collect();
     let rank = startup.rank;
     let mut mine = plans(all, startup.nodes.clone()).map(move |plan| plan[rank]).peekable();
     match mine.peek() {
@@ -157,24 +147,6 @@ fn assign(all: &[List], nodes: &[usize], kind: &str, rule: &Rule) -> Option<Vec<
         Some(index)
     };
     all.iter().zip(nodes).map(choose).collect()
-}
-
-/// Gives every rank the bytes of each, or else the first rank's failure as text, so that all can go
-/// on to the next plan. The outer error is the bootstrap's. Drives `progress` while it waits.
-pub fn vote(
-    startup: &Startup,
-    mine: Result<Vec<u8>>,
-    progress: &mut dyn FnMut(),
-) -> Result<Result<Vec<Vec<u8>>, String>> {
-    let all = startup.bootstrap.allgather(&crate::outcome::encode(&mine), &mut || {
-        progress();
-        Ok(())
-    })?;
-    if all.len() != startup.size() {
-        return Err(Error::Protocol(format!("an allgather gave {} parts", all.len())));
-    }
-    let parts = all.iter().enumerate().map(|(rank, bytes)| crate::outcome::decode(rank, bytes));
-    Ok(parts.collect::<Result<_>>().map_err(|error| error.to_string()))
 }
 
 #[cfg(test)]

@@ -29,20 +29,28 @@ use super::Collected;
 
 pub(crate) const NAME: &str = "memfd";
 
+/// Whether a rank gets a file only once its owner has begun to collect.
+pub(crate) const HANDS_OVER: bool = true;
+
 /// A key is a socket's name, which every user can list, and as many secret bytes.
 const NAME_BYTES: usize = 16;
 type Key = [u8; 2 * NAME_BYTES];
+
+/// The keys of its sender and its receiver, and a file.
+type Message = ([Key; 2], Option<File>);
 
 const RETRY_AFTER: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 /// A socket in the abstract namespace, over which ranks send each other their files.
 ///
-/// Any user can send to it, so a file counts only if it is this user's and comes with its owner's
-/// key. A stranger can take the name only once this is closed, and by then either every peer has
-/// sent its file, or the world will not start.
+/// Any user can send to it, so a file counts only if it is this user's and comes with the keys of
+/// both ends. A stranger can take the name only once this is closed, and by then either every peer
+/// has sent its file, or the world will not start.
 pub(crate) struct Handover {
     socket: OwnedFd,
     key: Key,
+    /// Files that came before they were asked for, by their owners' keys.
+    early: HashMap<Key, File>,
 }
 
 impl Handover {
@@ -55,7 +63,7 @@ impl Handover {
         retry_on_intr(|| getrandom(&mut key, GetRandomFlags::empty()))?;
         let socket = datagram_socket()?;
         net::bind(&socket, &address(&key)?)?;
-        Ok((Self { socket, key }, file))
+        Ok((Self { socket, key, early: HashMap::new() }, file))
     }
 
     pub(crate) fn key(&self) -> &[u8] {
@@ -70,7 +78,7 @@ impl Handover {
     /// Gives `own` to the peers with `keys`, which do the same, and takes theirs. Calls `waiting`
     /// with the position of a peer that holds this up.
     pub(crate) fn collect(
-        &self,
+        &mut self,
         own: &File,
         keys: &[&[u8]],
         mut waiting: impl FnMut(usize) -> Result<()>,
@@ -79,14 +87,16 @@ impl Handover {
             Error::library("passing shared memory", limits::explain_io(error.into(), 0))
         };
         let mut missing: HashMap<_, _> = keys.iter().copied().zip(0..).collect();
-        let mut files: Vec<_> = keys.iter().map(|_| None).collect();
+        let mut files: Vec<_> = keys.iter().map(|&key| self.early.remove(key)).collect();
+        missing.retain(|_, peer: &mut usize| files[*peer].is_none());
         let mut sent = 0;
         loop {
-            while let Some((key, file)) = self.receive().map_err(failed)? {
-                if let Some(file) = file.filter(is_ours)
-                    && let Some(peer) = missing.remove(&key[..])
-                {
-                    files[peer] = Some(file);
+            while let Some(([from, to], file)) = self.receive().map_err(failed)? {
+                if let Some(file) = file.filter(|file| to == self.key && is_ours(file)) {
+                    match missing.remove(&from[..]) {
+                        Some(peer) => files[peer] = Some(file),
+                        None => drop(self.early.insert(from, file)),
+                    }
                 }
             }
             let peer = match missing.values().next() {
@@ -132,14 +142,14 @@ impl Handover {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [file]);
         control.push(SendAncillaryMessage::ScmRights(&files));
-        let (to, data) = (address(to)?, [IoSlice::new(&self.key)]);
+        let (to, data) = (address(to)?, [IoSlice::new(&self.key), IoSlice::new(to)]);
         net::sendmsg_addr(&self.socket, &to, &data, &mut control, SendFlags::empty()).map(drop)
     }
 
-    fn receive(&self) -> Result<Option<(Key, Option<File>)>, Errno> {
+    fn receive(&self) -> Result<Option<Message>, Errno> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, mut key) = (RecvAncillaryBuffer::new(&mut space), Key::default());
-        let data = &mut [IoSliceMut::new(&mut key)];
+        let (mut control, mut keys) = (RecvAncillaryBuffer::new(&mut space), [Key::default(); 2]);
+        let data = &mut [IoSliceMut::new(keys.as_flattened_mut())];
         let flags = match net::recvmsg(&self.socket, data, &mut control, RecvFlags::CMSG_CLOEXEC) {
             Err(Errno::AGAIN) => return Ok(None),
             message => message?.flags,
@@ -151,7 +161,7 @@ impl Handover {
         match file {
             // The kernel drops a descriptor that it has no number for.
             None if flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE),
-            file => Ok(Some((key, file.map(File::from)))),
+            file => Ok(Some((keys, file.map(File::from)))),
         }
     }
 }
@@ -233,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_file_counts_only_with_its_owners_key() {
-        let [(first, own), (second, theirs), (mut stranger, forged)] =
+        let [(mut first, own), (second, theirs), (mut stranger, forged)] =
             [(); 3].map(|()| Handover::create().unwrap());
         stranger.key[..NAME_BYTES].copy_from_slice(&second.key[..NAME_BYTES]);
         stranger.send(first.key(), forged.as_fd()).unwrap();
@@ -245,8 +255,20 @@ mod tests {
     }
 
     #[test]
+    fn an_early_file_is_kept_only_if_its_sender_knows_our_key() {
+        let [(mut first, own), (second, theirs), (stranger, forged)] =
+            [(); 3].map(|()| Handover::create().unwrap());
+        stranger.send(&first.key()[..NAME_BYTES], forged.as_fd()).unwrap();
+        second.send(first.key(), theirs.as_fd()).unwrap();
+        first.collect(&own, &[], |_| Ok(())).unwrap();
+        assert_eq!(Vec::from_iter(first.early.keys()), [&second.key]);
+        let collected = first.collect(&own, &[second.key()], |_| Err(Error::other("it waited")));
+        assert!(matches!(collected, Ok(Collected::All(files)) if files.len() == 1));
+    }
+
+    #[test]
     fn a_peer_that_gives_up_ends_the_wait() {
-        let [(first, own), (second, _)] = [(); 2].map(|()| Handover::create().unwrap());
+        let [(mut first, own), (second, _)] = [(); 2].map(|()| Handover::create().unwrap());
         let (key, mut second) = (second.key, Some(second));
         let collected = first.collect(&own, &[&key], |_| {
             second = None;

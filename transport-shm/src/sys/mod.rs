@@ -6,7 +6,7 @@ mod platform;
 
 use std::{fs::File, io, ops::Range, os::fd::AsFd, ptr::NonNull};
 
-pub(crate) use platform::{Handover, NAME, WakeSocket, back, discard, use_huge_pages};
+pub(crate) use platform::{HANDS_OVER, Handover, NAME, WakeSocket, back, discard, use_huge_pages};
 use rustix::{
     fs::{FlockOperation, fcntl_lock},
     process::{FlockType, fcntl_getlk},

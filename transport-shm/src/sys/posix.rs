@@ -22,6 +22,9 @@ use super::Collected;
 
 pub(crate) const NAME: &str = "POSIX files";
 
+/// Whether a rank gets a file only once its owner has begun to collect.
+pub(crate) const HANDS_OVER: bool = false;
+
 /// The name of a file, by which other processes of this user can open it until this is dropped.
 pub(crate) struct Handover {
     path: PathBuf,
@@ -59,7 +62,7 @@ impl Handover {
 
     /// Opens the files of the peers with `keys`.
     pub(crate) fn collect(
-        &self,
+        &mut self,
         _own: &File,
         keys: &[&[u8]],
         _waiting: impl FnMut(usize) -> Result<()>,
