@@ -12,8 +12,9 @@ pub struct Layout {
     divisor: usize,
     /// How many blocks at the start have one element more than that.
     longer: usize,
-    /// Set if the only divisor is a power of two, since dividing costs more than a push.
-    shift: Option<u32>,
+    /// One is set if the only divisor is a power of two, since dividing costs more than a push.
+    cyclic_shift: Option<u32>,
+    block_shift: Option<u32>,
 }
 
 impl Layout {
@@ -31,7 +32,7 @@ impl Layout {
         let block = Self::block(len, ranks)?;
         Ok(match (len / ranks, len % ranks) {
             (0, _) | (_, 0) => block,
-            (divisor, longer) => Self { divisor, longer, shift: None, ..block },
+            (divisor, longer) => Self { divisor, longer, block_shift: None, ..block },
         })
     }
 
@@ -48,7 +49,8 @@ impl Layout {
         }
         let divisor = if cyclic { ranks } else { len.div_ceil(ranks).max(1) };
         let shift = divisor.is_power_of_two().then(|| divisor.trailing_zeros());
-        Ok(Self { len, ranks, cyclic, divisor, longer: 0, shift })
+        let (cyclic_shift, block_shift) = if cyclic { (shift, None) } else { (None, shift) };
+        Ok(Self { len, ranks, cyclic, divisor, longer: 0, cyclic_shift, block_shift })
     }
 
     /// How many elements all ranks own together.
@@ -71,16 +73,18 @@ impl Layout {
     /// refuses it at once.
     #[inline(always)]
     pub fn locate(&self, global: usize) -> (usize, usize) {
-        let (quotient, remainder) = match self.shift {
-            Some(shift) => (global >> shift, global & (self.divisor - 1)),
-            None => {
-                let (global, divisor) = match global < self.longer * self.divisor + self.longer {
-                    true => (global, self.divisor + 1),
-                    false => (global - self.longer, self.divisor),
-                };
-                (global / divisor, global % divisor)
-            }
+        // A case of its own, since choosing between the two results costs as much as finding them.
+        if let Some(shift) = self.cyclic_shift {
+            return (global & (self.divisor - 1), global >> shift);
+        }
+        if let Some(shift) = self.block_shift {
+            return (global >> shift, global & (self.divisor - 1));
+        }
+        let (global, divisor) = match global < self.longer * self.divisor + self.longer {
+            true => (global, self.divisor + 1),
+            false => (global - self.longer, self.divisor),
         };
+        let (quotient, remainder) = (global / divisor, global % divisor);
         if self.cyclic { (remainder, quotient) } else { (quotient, remainder) }
     }
 

@@ -43,7 +43,7 @@ impl Shm {
     pub(crate) fn start(startup: &Startup) -> Result<Self> {
         let _span = tracing::debug_span!("shm", rank = startup.rank).entered();
         let (mine, node) = start(startup)?;
-        let watch = Mutex::new(Watch::new(node.other_files().collect()));
+        let watch = Mutex::new(Watch::new(startup.rank, node.other_files().collect()));
         Ok(Self { mine, watch, polls: AtomicU32::new(0), node: Arc::new(node) })
     }
 
@@ -56,7 +56,8 @@ impl Shm {
     fn receive(&self, deliver: &mut dyn FnMut(&[u8])) -> Result<bool> {
         let mut watch = lock(&self.watch);
         // Before receiving, so that a rank's last words are heard before its death is.
-        let dead = if self.is_time_to_look() { watch.dead(&self.node.peers)? } else { None };
+        let dead =
+            if self.is_time_to_look() { watch.dead(&self.mine, &self.node.peers)? } else { None };
         let (limit, mut received) = (if dead.is_some() { 1024 } else { MESSAGES_PER_POLL }, 0);
         // SAFETY: this thread holds the receiver's lock.
         while received < limit && unsafe { self.mine.receive(deliver) }? {

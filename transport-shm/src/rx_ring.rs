@@ -16,6 +16,7 @@ use crate::{
     queue::{Queue, Stamp},
     segment::Segment,
     wake::SleepFlag,
+    watch::Sweeps,
 };
 
 /// 64 KiB, and room for the headers of the layers above.
@@ -40,6 +41,7 @@ struct Layout {
     queue: Queue<SLOTS, LINES>,
     owner: AtomicU32,
     asleep: SleepFlag,
+    sweeps: Sweeps,
     slots: [Slot; SLOTS as usize],
     lines: UnsafeCell<[u8; LINES as usize * LINE]>,
 }
@@ -144,6 +146,10 @@ impl RxRing {
         deliver(unsafe { slice::from_raw_parts(self.payload(slot, line, len), len) });
         layout.queue.release(end);
         Ok(true)
+    }
+
+    pub(crate) fn sweeps(&self) -> &Sweeps {
+        &self.layout().sweeps
     }
 
     /// Only the owner's first word counts.

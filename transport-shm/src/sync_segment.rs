@@ -42,6 +42,9 @@ pub(crate) const SMALL: usize = 48;
 /// Finding whom a tree waits for reads every flag, so only a wait this long does it.
 const SEARCH_AFTER: Duration = Duration::from_millis(50);
 
+/// Most waits end within this many polls, and so never read the clock.
+const UNTIMED_POLLS: u32 = 4;
+
 #[repr(C, align(128))]
 struct Counter(tree::Counter);
 
@@ -72,8 +75,9 @@ pub(crate) struct SyncSegment {
     arrived: usize,
     /// This member has not looked at the others since it posted.
     is_fresh: bool,
-    /// When it began to wait for the tree.
-    since: Instant,
+    /// How often it has found the tree closed in this step, and since when once that is often.
+    polls: u32,
+    since: Option<Instant>,
 }
 
 impl SyncSegment {
@@ -88,7 +92,8 @@ impl SyncSegment {
             me,
             step: 0,
             is_fresh: false,
-            since: Instant::now(),
+            polls: 0,
+            since: None,
         })
     }
 
@@ -175,14 +180,17 @@ impl SyncSegment {
         if std::mem::take(&mut self.is_fresh) {
             match self.arrive(fingerprint, reduction)? {
                 true => wake::after_release(|| self.wake_all()),
-                false => self.since = Instant::now(),
+                false => (self.polls, self.since) = (0, None),
             }
         }
         if tree::is_released(&self.layout(0).counter.0, self.step) {
             self.arrived = self.size();
             return Ok(Step::Done);
         }
-        if self.since.elapsed() < SEARCH_AFTER {
+        self.polls = self.polls.saturating_add(1);
+        if self.polls <= UNTIMED_POLLS
+            || self.since.get_or_insert_with(Instant::now).elapsed() < SEARCH_AFTER
+        {
             return Ok(Step::Waiting(None));
         }
         let missing = self.first_missing(fingerprint);
@@ -339,7 +347,7 @@ mod tests {
         let mut team = team(20);
         for member in team.iter_mut().filter(|member| member.me != 13) {
             member.post(0, 0, |_| ());
-            assert_ne!(member.poll(0).unwrap(), Step::Done);
+            assert!((0..=UNTIMED_POLLS).all(|_| member.poll(0).unwrap() != Step::Done));
         }
         std::thread::sleep(SEARCH_AFTER);
         assert_eq!(team[2].poll(0).unwrap(), Step::Waiting(Some(13)));

@@ -6,6 +6,8 @@ use transport_core::{
     AtomicOp, Atomics, Element, Number, Region, Request, Result, backend::Work, extend::Cells,
 };
 
+use super::counts::{Counts, Deferred};
+
 pub(crate) trait Action: Copy + Send + Sync + 'static {
     type Cell: Element;
     type Operand: Element;
@@ -17,6 +19,15 @@ pub(crate) trait Action: Copy + Send + Sync + 'static {
 
     /// The commonest action of this type, as a constant, if this is it and there are others.
     fn as_constant(self) -> Option<Self> {
+        None
+    }
+
+    /// What may put it off on a part of `len` cells that nobody else sees, in `budget` bytes.
+    fn deferred(
+        self,
+        _len: usize,
+        _budget: usize,
+    ) -> Option<Box<dyn Deferred<Self::Cell, Self::Operand>>> {
         None
     }
 
@@ -72,6 +83,11 @@ impl<T: Number> Action for Update<T> {
     #[inline(always)]
     fn as_constant(self) -> Option<Self> {
         (self.0 == AtomicOp::Add).then_some(Self(AtomicOp::Add, PhantomData))
+    }
+
+    fn deferred(self, len: usize, budget: usize) -> Option<Box<dyn Deferred<T, T>>> {
+        let counts = Counts::new(len, budget).filter(|_| self.0 == AtomicOp::Add)?;
+        Some(Box::new(counts))
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod action;
 mod changed;
+mod counts;
 mod library;
 mod local;
 
@@ -12,9 +13,9 @@ pub(crate) use library::Library;
 pub(crate) use local::Local;
 use transport_core::{Result, Team, backend::Work, extend};
 
-use self::changed::Changed;
+use self::{changed::Changed, counts::Deferred};
 use crate::{
-    protocol::{Format, Outgoing, Segment, Sink, malformed},
+    protocol::{Format, Outgoing, Plan, Segment, Sink, malformed},
     push::{Answers, Records},
 };
 
@@ -28,6 +29,7 @@ pub(crate) struct Owner<A: Action> {
     action: A,
     executor: Executor<A>,
     changed: Option<Changed>,
+    deferred: Option<Box<dyn Deferred<A::Cell, A::Operand>>>,
     answers: Arc<Answers<A::Cell>>,
     /// How many buffers may await their answers.
     batches: usize,
@@ -35,15 +37,29 @@ pub(crate) struct Owner<A: Action> {
 }
 
 impl<A: Action> Owner<A> {
-    /// `watched` is the length of this rank's part, if changes are to be noticed.
+    /// `len` is the length of this rank's part, in which it may have to `notice` changes.
     pub(crate) fn new(
         team: &Team,
         (action, executor): (A, Executor<A>),
-        watched: Option<usize>,
-        (answers, batches): (Arc<Answers<A::Cell>>, usize),
+        (len, notice): (usize, bool),
+        answers: Arc<Answers<A::Cell>>,
+        plan: &Plan,
     ) -> Self {
-        let changed = watched.map(Changed::new);
-        Self { action, executor, changed, answers, batches, team: team.clone() }
+        let is_unseen = !notice && matches!(executor, Executor::Cpu(Local::Lent(_)));
+        let deferred = is_unseen.then(|| action.deferred(len, plan.budget / 4)).flatten();
+        let (changed, batches) = (notice.then(|| Changed::new(len)), plan.max_pending());
+        Self { action, executor, changed, deferred, answers, batches, team: team.clone() }
+    }
+
+    /// Says whether `records` have been put off. If they fetch, all earlier ones are applied.
+    fn try_defer(&mut self, records: Records<'_, A::Operand>, fetch: bool) -> Result<bool> {
+        match (&mut self.deferred, &self.executor) {
+            _ if fetch => self.settle().map(|()| false),
+            (Some(deferred), Executor::Cpu(Local::Lent(lent))) => {
+                lent.with(|cells| deferred.try_defer(cells, records))?
+            }
+            _ => Ok(false),
+        }
     }
 }
 
@@ -60,6 +76,10 @@ impl<A: Action> Sink for Owner<A> {
             return marked.ok_or_else(|| malformed("a notice"));
         }
         let records = Records::parse(label.format, payload)?;
+        if self.try_defer(records, token.is_some())? {
+            extend::charge(&self.team, Work::Plain, records.len());
+            return Ok(());
+        }
         match &mut self.executor {
             Executor::Library(library) => {
                 library.start(self.action, (label, token), records, self.changed.is_some())
@@ -99,6 +119,15 @@ impl<A: Action> Sink for Owner<A> {
         match &mut self.executor {
             Executor::Library(library) => library.poll(self.action, out, ending),
             Executor::Cpu(_) => Ok(false),
+        }
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        match (&mut self.deferred, &self.executor) {
+            (Some(deferred), Executor::Cpu(Local::Lent(lent))) => {
+                lent.with(|cells| deferred.settle(cells))
+            }
+            _ => Ok(()),
         }
     }
 

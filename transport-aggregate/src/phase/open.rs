@@ -128,8 +128,8 @@ impl<A: Action<Handle: Clone>> Setup<A> {
             Some((handle, context)) => Executor::Library(Library::new(handle, context)),
             None => Executor::Cpu(local.clone()),
         };
-        let batches = (answers.clone(), aggregator.plan.max_pending());
-        let owner = Owner::new(team, (action, executor), notice.then_some(len), batches);
+        let owner =
+            Owner::new(team, (action, executor), (len, notice), answers.clone(), &aggregator.plan);
         aggregator.install(Box::new(owner), session.choice.strategy == Strategy::Direct);
         Opened { session, local, len, answers, direct_op }
     }

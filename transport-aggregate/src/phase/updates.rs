@@ -72,7 +72,9 @@ impl<'a, T: Element> Phase<'a, T> {
     /// This rank's own cells at `indices`. Updates that faster members have pushed in the next
     /// round may show already, unless a collective holds those members back.
     pub fn read(&self, indices: &[usize]) -> Result<Vec<T>> {
-        self.0.local.read(indices, self.0.session.aggregator.team().rank(), self.0.len)
+        let aggregator = &self.0.session.aggregator;
+        aggregator.with(Router::settle)??;
+        self.0.local.read(indices, aggregator.team().rank(), self.0.len)
     }
 
     /// Waits until everything that any member has pushed has been applied, and ends the phase.

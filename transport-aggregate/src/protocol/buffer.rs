@@ -30,12 +30,18 @@ impl Buffer {
         self.bytes.len() - self.len
     }
 
+    /// The spare bytes, for a writer that will [`grow`](Self::grow) over some of them.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn spare_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.len..]
+    }
+
     /// Takes `count` spare bytes, for the caller to overwrite.
     #[inline]
     pub(crate) fn grow(&mut self, count: usize) -> &mut [u8] {
-        let added = &mut self.bytes[self.len..][..count];
+        let start = self.len;
         self.len += count;
-        added
+        &mut self.bytes[start..self.len]
     }
 
     #[inline]

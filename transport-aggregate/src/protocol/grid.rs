@@ -15,6 +15,9 @@ impl Tag {
     /// Set once a rank in the layer below has stood in for a missing one.
     const FROM_ABOVE: u32 = 1 << 31;
 
+    /// The bits of its [`route`](Self::route).
+    pub(super) const ROUTE: u32 = !Self::FROM_ABOVE;
+
     #[inline(always)]
     pub(crate) fn new(target: usize) -> Self {
         Self(target as u32)
@@ -33,7 +36,7 @@ impl Tag {
     /// A number with the target's digits for the hops to come.
     #[inline(always)]
     pub(super) fn route(self) -> usize {
-        (self.0 & !Self::FROM_ABOVE) as usize
+        (self.0 & Self::ROUTE) as usize
     }
 
     /// `step` is from [`Grid::tag_step`].
@@ -64,6 +67,13 @@ impl Axis {
     pub(crate) fn digit(self, rank: usize) -> usize {
         let fraction = self.inverse.wrapping_mul(rank as u64);
         ((u128::from(fraction) * self.side as u128) >> 64) as usize
+    }
+
+    /// The routes that have `digit`, on the last axis of a grid. Together they cover all routes.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn last_routes(self, digit: usize) -> std::ops::RangeInclusive<u32> {
+        let first = |digit| (digit * self.stride) as u32;
+        first(digit)..=if digit + 1 < self.side { first(digit + 1) - 1 } else { Tag::ROUTE }
     }
 }
 

@@ -25,9 +25,12 @@ mod outgoing;
 mod pending;
 mod plan;
 mod relay;
+mod sort;
 #[cfg(test)]
 mod tests;
 mod timers;
+#[cfg(target_arch = "x86_64")]
+mod vector;
 mod waves;
 
 use std::collections::BTreeMap;
@@ -75,7 +78,7 @@ pub(crate) trait Sink: Send {
         true
     }
 
-    /// Whether all that it was given has had its full effect.
+    /// Whether all that it was given has had its full effect, or will by [`settle`](Self::settle).
     fn is_idle(&self) -> bool;
 
     /// Whether it has work that only one of the user's calls can do.
@@ -97,6 +100,11 @@ pub(crate) trait Sink: Send {
     /// Goes on with its work, and says whether anything happened.
     fn poll(&mut self, _out: &mut Outgoing, _ending: bool) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Applies whatever it has put off.
+    fn settle(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Adds the cells that the round has changed to `changed`.
@@ -255,13 +263,13 @@ impl Router {
                 }
                 moved |= self.release(stage, network)? | self.dispatch(stage, network)?;
             }
-            if !moved
-                && ending
-                && self.is_quiet()
-                && let Some(total) = self.waves.offer(self.report())
-            {
-                self.next_round(total);
-                moved = true;
+            if !moved && ending && self.waves.is_due() && self.is_quiet() {
+                // Before each report, since others may hear of the end first and read the cells.
+                self.settle()?;
+                if let Some(total) = self.waves.offer(self.report()) {
+                    self.next_round(total);
+                    moved = true;
+                }
             }
             if !moved {
                 break;
@@ -272,6 +280,11 @@ impl Router {
             busy |= self.return_credits(stage, network)?;
         }
         Ok(self.waves.send(network)? | busy)
+    }
+
+    /// Has the sink apply whatever it has put off.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.settle())
     }
 
     /// Whether there is no point in waiting for the buffers of `stage` to fill.

@@ -126,11 +126,7 @@ impl Outgoing {
         token: Option<u64>,
         len: usize,
     ) -> super::Result<&mut [u8]> {
-        let (source, has_token, grid) = (self.me, token.is_some(), &self.plan.grid);
-        let label = Label { source, target, format, has_token, is_tagged: false };
-        // The hops on which it would stay here are left out.
-        let leaves = |&hop: &usize| grid.digit(hop, target) != grid.digit(hop, source);
-        let stage = grid.hops() + (0..grid.hops()).find(leaves).unwrap_or(grid.hops() - 1);
+        let (stage, label) = self.reply_route(target, format, token.is_some());
         let skip = token.map_or(0, |_| Label::TOKEN);
         if len > self.longest_reply() {
             return Err(super::malformed("a request for more than a buffer"));
@@ -138,6 +134,34 @@ impl Outgoing {
         let (start, rest) = self.append(stage, label, skip + len).split_at_mut(skip);
         start.copy_from_slice(&token.unwrap_or(0).to_ne_bytes()[..skip]);
         Ok(rest)
+    }
+
+    /// Replies with the values in `buffer`, which follow the room for a label and a token.
+    pub(super) fn answer_with(&mut self, target: usize, token: u64, mut buffer: Buffer) {
+        let (stage, label) = self.reply_route(target, Format::Answer, true);
+        let digit = self.plan.grid.digit(self.plan.hop(stage), target);
+        // It must not overtake the open buffer, and a short one had better share a message.
+        let goes_alone =
+            self.stages[stage].queues[digit].open.len() == 0 && buffer.len() > buffer.spare();
+        let (head, payload) = buffer.filled_mut().split_at_mut(Label::SIZE);
+        head.copy_from_slice(&label.encode(payload.len()));
+        payload[..Label::TOKEN].copy_from_slice(&token.to_ne_bytes());
+        if goes_alone {
+            self.stages[stage].enqueue(digit, buffer);
+        } else {
+            self.append(stage, label, payload.len()).copy_from_slice(payload);
+            self.pool.give(buffer);
+        }
+    }
+
+    /// The stage at which a reply starts, and its label.
+    #[inline]
+    fn reply_route(&self, target: usize, format: Format, has_token: bool) -> (usize, Label) {
+        let (source, grid) = (self.me, &self.plan.grid);
+        // The hops on which it would stay here are left out.
+        let leaves = |&hop: &usize| grid.digit(hop, target) != grid.digit(hop, source);
+        let stage = grid.hops() + (0..grid.hops()).find(leaves).unwrap_or(grid.hops() - 1);
+        (stage, Label { source, target, format, has_token, is_tagged: false })
     }
 
     /// Adds a segment that fits in a buffer to those that leave at `stage`.

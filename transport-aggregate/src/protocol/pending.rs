@@ -4,27 +4,30 @@
 //! to a buffer of requests once it has all of them. So an answer is a bare value on every hop.
 
 use slab::Slab;
-use transport_core::Result;
+use transport_core::{Error, Result};
 
-use super::{Buffer, Format, Outgoing, malformed};
+use super::{Buffer, Label, Outgoing, malformed};
 
 /// Tells a relay's tokens from a fetcher's.
 const RELAYED: u64 = 1 << 63;
 
-/// Where an answer belongs: the number of a [`Reply`], and below that an offset into its values.
-#[derive(Clone, Copy)]
-pub(super) struct Place(u64);
+/// Where an answer belongs: the number of a [`Reply`], and below that a position among its values.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place(u32);
 
 impl Place {
-    pub(super) const SIZE: usize = 8;
+    pub(super) const SIZE: usize = 4;
 
-    /// Its bytes, before it moves on by an answer of `size`.
+    /// The first of `count` places, which it moves past.
     #[inline(always)]
-    pub(super) fn advance(&mut self, size: usize) -> [u8; Self::SIZE] {
-        let next = self.0 + size as u64;
-        std::mem::replace(&mut self.0, next).to_ne_bytes()
+    pub(super) fn take(&mut self, count: usize) -> u32 {
+        let next = self.0.wrapping_add(count as u32);
+        std::mem::replace(&mut self.0, next)
     }
 }
+
+/// The room that a reply keeps before its values, so that it can leave without a copy.
+const HEAD: usize = Label::SIZE + Label::TOKEN;
 
 /// What a buffer of requests that has come in will be answered with.
 struct Reply {
@@ -70,25 +73,33 @@ impl Outgoing {
         (source, token): (usize, u64),
         count: usize,
     ) -> Result<Place> {
-        let (Pending { replies, latest, .. }, size) =
-            (&mut self.pending, self.plan.item_size.answer);
+        let (size, bits) = (self.plan.item_size.answer, self.position_bits());
+        let Pending { replies, latest, .. } = &mut self.pending;
+        let asked = |reply: &Reply| (reply.values.len() - HEAD) / size;
         let goes_on = |reply: &Reply| {
-            let next = reply.token.wrapping_add((reply.values.len() / size) as u64);
-            (reply.source, next) == (source, token)
+            (reply.source, reply.token.wrapping_add(asked(reply) as u64)) == (source, token)
         };
         if !replies.get(*latest).is_some_and(goes_on) {
-            let values = self.pool.take();
+            let mut values = self.pool.take();
+            values.grow(HEAD);
             *latest = replies.insert(Reply { stage, source, token, values, missing: 0 });
             self.stages[stage].pending += 1;
         }
-        let Reply { values, missing, .. } = &mut replies[*latest];
-        if values.len() / size + count > self.plan.max_requests() {
+        let reply = &mut replies[*latest];
+        if asked(reply) + count > self.plan.max_requests() {
             return Err(malformed("a request for more than a buffer"));
         }
-        let place = Place((*latest as u64) << 32 | values.len() as u64);
-        values.grow(count * size);
-        *missing += count;
-        Ok(place)
+        // Only a budget of many gigabytes would allow so many.
+        let place = u32::try_from((*latest as u64) << bits | asked(reply) as u64)
+            .map_err(|_| Error::Protocol("a relay awaits more than 2^31 answers".into()))?;
+        reply.values.grow(count * size);
+        reply.missing += count;
+        Ok(Place(place))
+    }
+
+    /// How many bits of a [`Place`] are its position.
+    fn position_bits(&self) -> u32 {
+        self.plan.max_requests().next_power_of_two().ilog2()
     }
 
     /// The token of the next request to join a queue's open buffer.
@@ -115,7 +126,7 @@ impl Outgoing {
         // A batch's segments take one path, so their answers come in order.
         let places = places.filter(|_| count > 0 && first == batch.answered).ok_or_else(refuse)?;
         batch.answered += count;
-        self.store(places, values)?;
+        self.store(places, values);
 
         let batch = &mut self.pending.batches[number];
         if batch.answered * Place::SIZE < all.len() {
@@ -129,8 +140,8 @@ impl Outgoing {
         Ok(count)
     }
 
-    fn store(&mut self, mut places: &[[u8; Place::SIZE]], mut values: &[u8]) -> Result<()> {
-        let size = self.plan.item_size.answer;
+    fn store(&mut self, mut places: &[[u8; Place::SIZE]], mut values: &[u8]) {
+        let (size, bits) = (self.plan.item_size.answer, self.position_bits());
         let copy = match size {
             4 => copy_answers::<4>,
             8 => copy_answers::<8>,
@@ -138,21 +149,19 @@ impl Outgoing {
             _ => copy_answers::<0>,
         };
         while let Some(&first) = places.first() {
-            let number = u64::from_ne_bytes(first) >> 32;
+            let number = u32::from_ne_bytes(first) >> bits;
             let reply = &mut self.pending.replies[number as usize];
-            let count = copy(size, places, values, (number << 32, reply.values.filled_mut()));
+            let to = (number << bits, &mut reply.values.filled_mut()[HEAD..]);
+            let count = copy(size, places, values, to);
             (places, values) = (&places[count..], &values[count * size..]);
             reply.missing -= count;
             if reply.missing == 0 {
                 let Reply { stage, source, token, values, .. } =
                     self.pending.replies.remove(number as usize);
-                self.reply(source, Format::Answer, Some(token), values.len())?
-                    .copy_from_slice(values.filled());
                 self.stages[stage].pending -= 1;
-                self.pool.give(values);
+                self.answer_with(source, token, values);
             }
         }
-        Ok(())
     }
 }
 
@@ -162,16 +171,16 @@ fn copy_answers<const SIZE: usize>(
     size: usize,
     places: &[[u8; Place::SIZE]],
     values: &[u8],
-    (base, reply): (u64, &mut [u8]),
+    (base, reply): (u32, &mut [u8]),
 ) -> usize {
     let size = if SIZE == 0 { size } else { SIZE };
-    let last = (reply.len() - size) as u64;
+    let len = reply.len() / size;
     for (count, (&place, value)) in places.iter().zip(values.chunks_exact(size)).enumerate() {
-        let offset = u64::from_ne_bytes(place).wrapping_sub(base);
-        if offset > last {
+        let position = u32::from_ne_bytes(place).wrapping_sub(base) as usize;
+        if position >= len {
             return count;
         }
-        reply[offset as usize..][..size].copy_from_slice(value);
+        reply[position * size..(position + 1) * size].copy_from_slice(value);
     }
     places.len()
 }

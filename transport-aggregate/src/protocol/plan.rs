@@ -31,11 +31,11 @@ impl ItemSize {
         if hops > 1 { Tag::SIZE } else { 0 }
     }
 
-    /// At best. A read always has an answer, whose place takes room too.
+    /// At best. A read always has an answer.
     fn least(self, hops: usize) -> usize {
         match self {
             Self { has_index: false, .. } => Self::tag(hops) + self.operand,
-            Self { operand: 0, answer: 1.., .. } => self.answer.max(Place::SIZE),
+            Self { operand: 0, answer: 1.., .. } => self.answer.max(Self::tag(hops) + 4),
             _ => Self::tag(hops) + 4,
         }
     }
@@ -43,7 +43,7 @@ impl ItemSize {
     /// At worst, in either direction.
     fn most(self, hops: usize) -> usize {
         match self.has_index {
-            true => (Self::tag(hops) + 4 + self.operand).max(self.answer).max(Place::SIZE),
+            true => (Self::tag(hops) + 4 + self.operand).max(self.answer),
             false => Self::tag(hops) + self.operand,
         }
     }
@@ -75,6 +75,7 @@ pub(crate) struct Plan {
     pub(crate) bytes: usize,
     pub(crate) items: usize,
     pub(super) item_size: ItemSize,
+    pub(crate) budget: usize,
 }
 
 impl Plan {
@@ -92,7 +93,7 @@ impl Plan {
         for grid in grids(required) {
             let wanted = item_size.buffer(required.items, grid.hops()).min(limit);
             let items = required.items;
-            let mut plan = Self { grid, window: 16, bytes: wanted, items, item_size };
+            let mut plan = Self { grid, window: 16, bytes: wanted, items, item_size, budget };
             while plan.window > 2 && plan.memory() > budget {
                 plan.window /= 2;
             }

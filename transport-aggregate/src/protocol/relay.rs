@@ -6,9 +6,10 @@
 use transport_core::Result;
 
 use super::{
-    Axis, Format, Label, Outgoing, Segment, Tag, malformed,
+    Format, Label, Outgoing, Segment, Tag, malformed,
     outgoing::{Run, TxQueue},
     pending::Place,
+    sort::{Sorting, sort},
 };
 
 /// What the records of a stage's open runs have in common.
@@ -18,18 +19,6 @@ pub(super) struct RunKind {
     format: Option<(Format, bool)>,
     /// Empty unless they are uniform.
     operand: Vec<u8>,
-}
-
-/// How one segment's records are copied.
-#[derive(Clone, Copy)]
-struct Copying {
-    axis: Axis,
-    /// The bytes of a record after its tag.
-    body: usize,
-    /// What is added to each tag, unless tags are dropped.
-    step: Option<u32>,
-    /// For requests, the place of the next one's answer, and the size of an answer.
-    place: Option<(Place, usize)>,
 }
 
 impl Outgoing {
@@ -43,6 +32,7 @@ impl Outgoing {
             Format::Items => (0, size.operand),
             Format::Uniform => (size.operand, 4),
             Format::Pairs => (0, 4 + size.operand),
+            Format::Wide => (0, 8 + size.operand),
             _ => return Err(refuse()),
         };
         let (operand, records) = payload.split_at_checked(prefix).ok_or_else(refuse)?;
@@ -55,10 +45,9 @@ impl Outgoing {
         // A closure is told the source of its items.
         let keeps_tags = stage + 1 < grid.hops() || format == Format::Items;
         let step = keeps_tags.then(|| grid.tag_step(stage - 1, source, self.me));
-        let mut copying = Copying { axis: grid.axis(stage), body, step, place: None };
+        let mut sorting = Sorting { axis: grid.axis(stage), body, step, place: None };
         if let Some(token) = token {
-            let place = self.await_answers(stage, (source, token), count)?;
-            copying.place = Some((place, size.answer));
+            sorting.place = Some(self.await_answers(stage, (source, token), count)?);
         }
 
         let outgoing = &self.stages[stage];
@@ -71,11 +60,11 @@ impl Outgoing {
                 pairs.extend_from_slice(record);
                 pairs.extend_from_slice(operand);
             }
-            copying.body += operand.len();
-            self.bucket(stage, (Format::Pairs, &[]), &pairs, copying);
+            sorting.body += operand.len();
+            self.bucket(stage, (Format::Pairs, &[]), &pairs, sorting);
             self.pairs = pairs;
         } else {
-            self.bucket(stage, (format, operand), records, copying);
+            self.bucket(stage, (format, operand), records, sorting);
         }
         Ok(count)
     }
@@ -85,23 +74,16 @@ impl Outgoing {
         stage: usize,
         (format, operand): (Format, &[u8]),
         mut records: &[u8],
-        mut copying: Copying,
+        mut sorting: Sorting,
     ) {
-        let (outgoing, has_token) = (&mut self.stages[stage], copying.place.is_some());
+        let (outgoing, has_token) = (&mut self.stages[stage], sorting.place.is_some());
         if !outgoing.kind.is(format, has_token, operand) {
             outgoing.close_runs();
             outgoing.kind.format = Some((format, has_token));
             operand.clone_into(&mut outgoing.kind.operand);
         }
-        let copy = match copying.body {
-            4 => copy_records::<4>,
-            8 => copy_records::<8>,
-            12 => copy_records::<12>,
-            16 => copy_records::<16>,
-            _ => copy_records::<0>,
-        };
-        while let Some(digit) = copy(&mut self.stages[stage].queues, &mut records, &mut copying) {
-            self.open_run(stage, digit, (format, operand), copying);
+        while let Some(digit) = sort(&mut self.stages[stage].queues, &mut records, &mut sorting) {
+            self.open_run(stage, digit, (format, operand), sorting);
         }
     }
 
@@ -111,10 +93,10 @@ impl Outgoing {
         stage: usize,
         digit: usize,
         (format, operand): (Format, &[u8]),
-        copying: Copying,
+        sorting: Sorting,
     ) {
-        let (has_token, is_tagged) = (copying.place.is_some(), copying.step.is_some());
-        let stride = copying.body + usize::from(is_tagged) * Tag::SIZE;
+        let (has_token, is_tagged) = (sorting.place.is_some(), sorting.step.is_some());
+        let stride = sorting.body + usize::from(is_tagged) * Tag::SIZE;
         let most = if has_token { self.plan.max_requests() } else { self.plan.items };
         let awaited = |queue: &TxQueue| usize::from(has_token) * queue.places.len() / Place::SIZE;
 
@@ -143,40 +125,4 @@ impl RunKind {
     fn is(&self, format: Format, has_token: bool, operand: &[u8]) -> bool {
         self.format == Some((format, has_token)) && self.operand == operand
     }
-}
-
-/// Takes records off the front of `records`, up to one whose run has no room, and returns that
-/// one's digit. A `BODY` other than 0 is `copying.body`, which as a constant makes a copy one move.
-fn copy_records<const BODY: usize>(
-    queues: &mut [TxQueue],
-    records: &mut &[u8],
-    copying: &mut Copying,
-) -> Option<usize> {
-    let Copying { axis, body, step, mut place } = *copying;
-    let body = if BODY == 0 { body } else { BODY };
-    let (mut rest, mut full) = (*records, None);
-    while let Some((record, after)) = rest.split_at_checked(Tag::SIZE + body) {
-        let (tag, bytes) = record.split_at(Tag::SIZE);
-        let tag = Tag::read(tag);
-        let digit = axis.digit(tag.route());
-        let queue = &mut queues[digit];
-        if queue.open.len() >= queue.run_end {
-            full = Some(digit);
-            break;
-        }
-        match step {
-            Some(step) => {
-                let (to_tag, to_body) = queue.open.grow(Tag::SIZE + body).split_at_mut(Tag::SIZE);
-                to_tag.copy_from_slice(&tag.after(step).to_bytes());
-                to_body.copy_from_slice(bytes);
-            }
-            None => queue.open.extend(bytes),
-        }
-        if let Some((place, answer)) = &mut place {
-            queue.places.extend(&place.advance(*answer));
-        }
-        rest = after;
-    }
-    (*records, copying.place) = (rest, place);
-    full
 }

@@ -95,9 +95,14 @@ impl Waves {
         Ok(None)
     }
 
+    /// Whether the wave lacks only this rank's counts.
+    pub(super) fn is_due(&self) -> bool {
+        !self.reported && self.heard.count_ones() as usize == self.children.len()
+    }
+
     /// Offers the counts of a rank that has nothing to do. Returns the total if the round ends.
     pub(super) fn offer(&mut self, mine: Counts) -> Option<Counts> {
-        while !self.reported && self.heard.count_ones() as usize == self.children.len() {
+        while self.is_due() {
             self.sum.add(mine);
             self.reported = true;
             match self.parent {

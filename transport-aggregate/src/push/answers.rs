@@ -6,20 +6,26 @@
 use std::sync::Mutex;
 
 use slab::Slab;
-use transport_core::{Element, Result, backend::lock};
+use transport_core::{Element, Result, backend::lock, extend};
 
 use super::buffers::PendingTable;
 use crate::protocol::malformed;
 
+const AHEAD_BYTES: usize = 2048;
+
 struct PendingBatch {
     fetcher: usize,
     digit: usize,
-    positions: Vec<usize>,
+    /// What the positions count from.
+    base: usize,
+    positions: Vec<u32>,
     missing: usize,
 }
 
 struct Results<T> {
     values: Vec<T>,
+    /// What the positions of further batches count from.
+    base: usize,
     batches: usize,
     wanted: bool,
 }
@@ -27,7 +33,7 @@ struct Results<T> {
 struct State<T> {
     batches: Slab<PendingBatch>,
     fetchers: Slab<Results<T>>,
-    spares: Vec<Vec<usize>>,
+    spares: Vec<Vec<u32>>,
 }
 
 /// Its lock is taken after the router's, never before.
@@ -40,15 +46,23 @@ impl<T: Element> Answers<T> {
 
     /// Numbers a new fetcher, whose results overwrite `values`.
     pub(super) fn add_fetcher(&self, values: Vec<T>) -> usize {
-        lock(&self.0).fetchers.insert(Results { values, batches: 0, wanted: true })
+        lock(&self.0).fetchers.insert(Results { values, base: 0, batches: 0, wanted: true })
     }
 
     pub(super) fn has_all(&self, fetcher: usize) -> bool {
         lock(&self.0).fetchers.get(fetcher).is_none_or(|results| results.batches == 0)
     }
 
-    pub(super) fn take(&self, fetcher: usize) -> Vec<T> {
-        std::mem::take(&mut lock(&self.0).fetchers[fetcher].values)
+    /// Lets the positions of further batches count from `count` results later.
+    pub(super) fn skip(&self, fetcher: usize, count: usize) {
+        lock(&self.0).fetchers[fetcher].base += count;
+    }
+
+    /// The results up to the position `end`.
+    pub(super) fn take(&self, fetcher: usize, end: usize) -> Vec<T> {
+        let Results { values, base, .. } = &mut lock(&self.0).fetchers[fetcher];
+        values.truncate(std::mem::take(base) + end);
+        std::mem::take(values)
     }
 
     /// Forgets a fetcher, once its last answer has come.
@@ -80,9 +94,11 @@ impl<T: Element> Answers<T> {
         batch.missing = batch.missing.checked_sub(count).ok_or_else(refuse)?;
 
         let results = &mut fetchers[batch.fetcher];
-        let places = results.values.as_mut_slice();
+        let places = &mut results.values[batch.base..];
         for (&position, value) in positions.iter().zip(values.chunks_exact(size_of::<T>())) {
-            places[position] = bytemuck::pod_read_unaligned(value);
+            // Results are written for the first time, so they are in no cache.
+            extend::prefetch(places, position as usize + AHEAD_BYTES.div_ceil(size_of::<T>()));
+            places[position as usize] = bytemuck::pod_read_unaligned(value);
         }
         if batch.missing == 0 {
             let PendingBatch { fetcher, mut positions, .. } = batches.remove(number);
@@ -98,15 +114,16 @@ impl<T: Element> Answers<T> {
 }
 
 impl<T: Element> PendingTable for Answers<T> {
-    fn register(&self, fetcher: usize, digit: usize, positions: &mut Vec<usize>) -> u64 {
+    fn register(&self, fetcher: usize, digit: usize, positions: &mut Vec<u32>) -> u64 {
         let State { batches, fetchers, spares } = &mut *lock(&self.0);
         let missing = positions.len();
         let spare = spares.pop().unwrap_or_else(|| Vec::with_capacity(missing));
         let positions = std::mem::replace(positions, spare);
         let results = &mut fetchers[fetcher];
-        let needed = positions.last().map_or(0, |last| last + 1);
+        let base = results.base;
+        let needed = base + positions.last().map_or(0, |&last| last as usize + 1);
         results.values.resize(results.values.len().max(needed), T::zeroed());
         results.batches += 1;
-        (batches.insert(PendingBatch { fetcher, digit, positions, missing }) as u64) << 32
+        (batches.insert(PendingBatch { fetcher, digit, base, positions, missing }) as u64) << 32
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 pub(crate) trait PendingTable: Sync {
     /// Takes the `positions` of the results of `fetcher` in the buffer `digit`, and returns the token
     /// of the first.
-    fn register(&self, fetcher: usize, digit: usize, positions: &mut Vec<usize>) -> u64;
+    fn register(&self, fetcher: usize, digit: usize, positions: &mut Vec<u32>) -> u64;
 }
 
 /// Whose buffers they are.
@@ -40,7 +40,7 @@ pub(crate) struct SendBuffer<X> {
     /// What an item must be like to join the run.
     pub(crate) limits: X,
     /// For a fetcher, where each item's result belongs.
-    pub(crate) positions: Vec<usize>,
+    pub(crate) positions: Vec<u32>,
     /// If a run is open, where its first item was put and an item's size.
     run: Option<(usize, usize)>,
     /// The items before the run.
@@ -107,11 +107,6 @@ impl<'a, X> SendBuffers<'a, X> {
         let has_tags = !is_one_hop && aggregator.with(|router| !router.direct).unwrap_or(true);
         let tagged_ranks = if has_tags { grid.ranks() } else { 0 };
         Self { all: buffers, aggregator, role, is_one_hop, tagged_ranks, axis, _shared: shared }
-    }
-
-    /// Makes each item of several hops a segment of its own.
-    pub(crate) fn forgo_tags(&mut self) {
-        self.tagged_ranks = 0;
     }
 
     /// The buffer for a tagged item to `rank`, if there can be one.

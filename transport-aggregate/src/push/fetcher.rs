@@ -7,6 +7,9 @@ use transport_core::{Element, Error, Result};
 use super::{Answers, Bounds, Role, records::Writer};
 use crate::{aggregator::Aggregator, protocol::Router};
 
+/// How many positions can be told apart in 4 bytes. Tests cannot afford so many.
+const POSITIONS: usize = if cfg!(test) { 200 } else { u32::MAX as usize };
+
 /// One thread's way to update cells and learn what they held.
 ///
 /// Dropping it discards the results, but not the updates. A rank or index that is out of range is
@@ -15,7 +18,8 @@ pub struct Fetcher<'a, T: Element, V: Element = T> {
     writer: Writer<'a, V>,
     answers: &'a Arc<Answers<T>>,
     number: usize,
-    pushed: usize,
+    /// The position of the next result.
+    pushed: u32,
     /// Why every push is refused, if it is.
     pub(crate) refusal: Option<&'static str>,
 }
@@ -66,6 +70,11 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
         if !self.join(rank, index, operand) {
             self.refusal.map_or(Ok(()), |reason| Err(Error::Invalid(reason.into())))?;
             let most = self.writer.most;
+            // Before the next push comes this way, every buffer may fill.
+            if self.pushed as usize + self.writer.buffers.all.len() * most > POSITIONS {
+                self.writer.buffers.flush()?;
+                self.answers.skip(self.number, std::mem::take(&mut self.pushed) as usize);
+            }
             let Some(buffer) = self.writer.write(rank, index, operand)? else { return Ok(false) };
             buffer.positions.reserve_exact(most - buffer.positions.len());
             buffer.positions.push(self.pushed);
@@ -103,9 +112,7 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
     }
 
     fn take(&mut self) -> Vec<T> {
-        let mut values = self.answers.take(self.number);
-        values.truncate(std::mem::take(&mut self.pushed));
-        values
+        self.answers.take(self.number, std::mem::take(&mut self.pushed) as usize)
     }
 }
 

@@ -12,6 +12,9 @@ use crate::{
 /// How many records before its turn a cell is prefetched.
 const AHEAD: usize = 192;
 
+/// The longest part whose indices travel in 4 bytes. Tests cannot afford a longer one.
+const NARROW: usize = if cfg!(test) { 1000 } else { u32::MAX as usize };
+
 /// The length of each rank's part.
 pub(crate) struct Bounds {
     shortest: usize,
@@ -71,11 +74,7 @@ pub(super) struct Writer<'a, V> {
 impl<'a, V: Element> Writer<'a, V> {
     pub(super) fn new(aggregator: &'a Aggregator, role: Role<'a>, bounds: &'a Bounds) -> Self {
         let limits = || RunLimits { uniform_below: 0, pairs_below: 0, operand: V::zeroed() };
-        let (plan, mut buffers) = (&aggregator.plan, SendBuffers::new(aggregator, role, limits));
-        // Wide records among tagged ones would make a relay keep a reply for each stretch.
-        if bounds.longest > u32::MAX as usize {
-            buffers.forgo_tags();
-        }
+        let (plan, buffers) = (&aggregator.plan, SendBuffers::new(aggregator, role, limits));
         let most = if matches!(role, Role::Fetcher(..)) { plan.max_requests() } else { plan.items };
         Self { buffers, bounds, shortest: bounds.shortest, most }
     }
@@ -109,34 +108,48 @@ impl<'a, V: Element> Writer<'a, V> {
         if index >= len {
             return Err(Error::OutOfBounds { rank, index, count: 1, len });
         }
-        // A fetcher's buffer is full once its answers would fill another.
+        // All of a region's records are wide or none is, so that they join the same runs.
+        let is_wide = self.bounds.longest > NARROW;
         let digit = self.buffers.aggregator.plan.grid.digit(0, rank);
+        let (tag, wide) = (Tag::new(rank).to_bytes(), (index as u64).to_ne_bytes());
+        let (tag, bytes) =
+            (if self.buffers.is_one_hop { &[] } else { &tag[..] }, bytes_of(&operand));
+        if is_wide && self.buffers.all[digit].bytes.try_push([tag, &wide, bytes]) {
+            return Ok(Some(&mut self.buffers.all[digit]));
+        }
+
+        // A fetcher's buffer is full once its answers would fill another.
         let is_full = self.buffers.all[digit].positions.len() >= self.most;
-        let payload = if is_full { Label::MAX_PAYLOAD } else { 8 + size_of::<V>() };
+        let payload = if is_wide { tag.len() } else { 0 } + 8 + bytes.len();
+        let payload = if is_full { Label::MAX_PAYLOAD } else { payload };
         if self.buffers.reserve(rank, payload, false)?.is_none() {
             return Ok(None);
         }
 
+        if !self.buffers.has_runs() {
+            let narrow = (index as u32).to_ne_bytes();
+            let (format, index) =
+                if is_wide { (Format::Wide, &wide[..]) } else { (Format::Pairs, &narrow[..]) };
+            self.buffers.add(digit, rank, format, [index, bytes]);
+            return Ok(Some(&mut self.buffers.all[digit]));
+        }
+        if is_wide {
+            let buffer =
+                self.buffers.open_run(digit, Format::Wide, &[], (8 + bytes.len(), self.most));
+            return Ok(buffer.bytes.try_push([tag, &wide, bytes]).then_some(buffer));
+        }
+
         // A tagged run serves many ranks, so `join` checks each one's own length.
         let len = if self.buffers.is_one_hop { len } else { self.bounds.longest };
-        let (bytes, narrow_below) = (bytes_of(&operand), len.min(u32::MAX as usize));
-        if index >= narrow_below {
-            self.buffers.add(digit, rank, Format::Wide, [&(index as u64).to_ne_bytes(), bytes]);
-        } else if !self.buffers.has_runs() {
-            self.buffers.add(digit, rank, Format::Pairs, [&(index as u32).to_ne_bytes(), bytes]);
+        // Each buffer starts in the hope that all of its operands will be the same.
+        if self.buffers.all[digit].is_empty() || size_of::<V>() == 0 {
+            self.buffers.open_run(digit, Format::Uniform, bytes, (4, self.most)).limits =
+                RunLimits { uniform_below: len, pairs_below: 0, operand };
         } else {
-            // Each buffer starts in the hope that all of its operands will be the same.
-            if self.buffers.all[digit].is_empty() || size_of::<V>() == 0 {
-                self.buffers.open_run(digit, Format::Uniform, bytes, (4, self.most)).limits =
-                    RunLimits { uniform_below: narrow_below, pairs_below: 0, operand };
-            } else {
-                self.buffers
-                    .open_run(digit, Format::Pairs, &[], (4 + bytes.len(), self.most))
-                    .limits = RunLimits { uniform_below: 0, pairs_below: narrow_below, operand };
-            }
-            return Ok(self.join(rank, index, operand));
+            self.buffers.open_run(digit, Format::Pairs, &[], (4 + bytes.len(), self.most)).limits =
+                RunLimits { uniform_below: 0, pairs_below: len, operand };
         }
-        Ok(Some(&mut self.buffers.all[digit]))
+        Ok(self.join(rank, index, operand))
     }
 }
 
@@ -185,6 +198,11 @@ impl<'a, V: Element> Records<'a, V> {
         self.len
     }
 
+    /// The operand of all records, if they share it.
+    pub(crate) fn uniform_operand(&self) -> Option<V> {
+        (self.format == Format::Uniform).then_some(self.operand)
+    }
+
     /// Visits the records in order, having told `prefetch` of each index a while before. `visit`
     /// returns `None` for an index that is out of bounds.
     #[inline(always)]
@@ -195,6 +213,9 @@ impl<'a, V: Element> Records<'a, V> {
         mut visit: impl FnMut(&mut C, usize, V) -> Option<()>,
     ) -> Result<()> {
         let narrow = |record: &[u8]| pod_read_unaligned::<u32>(&record[..4]) as usize;
+        let wide = |record: &[u8]| {
+            usize::try_from(pod_read_unaligned::<u64>(&record[..8])).unwrap_or(usize::MAX)
+        };
         let visited = match self.format {
             Format::Uniform => walk(
                 self.bytes,
@@ -210,10 +231,13 @@ impl<'a, V: Element> Records<'a, V> {
                 |cells, next| prefetch(cells, narrow(next)),
                 |cells, record| visit(cells, narrow(record), pod_read_unaligned(&record[4..])),
             ),
-            _ => self.bytes.chunks_exact(8 + size_of::<V>()).try_for_each(|record| {
-                let index = usize::try_from(pod_read_unaligned::<u64>(&record[..8])).ok()?;
-                visit(cells, index, pod_read_unaligned(&record[8..]))
-            }),
+            _ => walk(
+                self.bytes,
+                8 + size_of::<V>(),
+                cells,
+                |cells, next| prefetch(cells, wide(next)),
+                |cells, record| visit(cells, wide(record), pod_read_unaligned(&record[8..])),
+            ),
         };
         visited.ok_or_else(|| malformed("an index"))
     }

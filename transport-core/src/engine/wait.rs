@@ -26,6 +26,10 @@ pub(super) const TASKS_PER_POLL: usize = 8;
 /// The clock is too slow to read on every poll.
 const POLLS_PER_CHECK: u32 = 128;
 
+/// Where ranks share cores, most waits end within this many yields. Each page that a rank touches
+/// then costs a TLB miss, so these leave the clock alone.
+const UNTIMED_YIELDS: u32 = 2;
+
 const REPEATS_PER_PROGRESS: u32 = 64;
 
 /// A backend may run a collective on more bytes than this in pieces, one for each poll.
@@ -91,7 +95,8 @@ impl Engine {
         let hook = lock(&self.idle.hook).clone();
         if let Some(hook) = hook {
             self.shield("the idle hook", || hook());
-        } else if !self.begin_last_poll(idling) {
+        } else if idling.yields < UNTIMED_YIELDS || !self.begin_last_poll(idling) {
+            idling.yields = idling.yields.saturating_add(1);
             std::thread::yield_now();
             // A library may be serving peers without saying so, and each yield delays that.
             idling.spins -= self.idle.spins / 4;
@@ -146,6 +151,7 @@ impl Engine {
 #[derive(Default)]
 struct Idling<'a> {
     spins: u32,
+    yields: u32,
     /// Begun once the spins are over, because it reads the clock.
     streak: Option<IdleStreak>,
     last_poll: Option<LastPoll<'a>>,
