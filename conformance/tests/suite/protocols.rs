@@ -37,9 +37,9 @@ fn large_exchanges_overlap_their_steps() {
 }
 
 #[test]
-fn a_small_region_takes_four_barriers_of_messages() {
+fn a_small_region_takes_two_barriers_of_messages() {
     let barrier = rounds(8, |world| world.barrier());
-    assert_eq!(rounds(8, |world| world.region::<u8>(64).map(drop)), 4 * barrier);
+    assert_eq!(rounds(8, |world| world.region::<u8>(64).map(drop)), 2 * barrier);
 }
 
 #[test]

@@ -53,9 +53,12 @@ fn regions_take_one_mapping_each_however_many_ranks_there_are() {
     if limit.trim().parse::<u64>().unwrap() > 2 << 20 {
         return eprintln!("skipped: vm.max_map_count is too high to reach");
     }
-    all_were_refused(run(&mut job(3, "", "8 200")), 3, "vm.max_map_count");
-    let ended = run(&mut job(3, "", "8 1200")).with_status(0);
-    assert!(ended.out.is_empty(), "{ended:#?}");
+    all_were_refused(run(&mut job(3, "", "40000 200")), 3, "vm.max_map_count");
+    // Small regions share theirs.
+    for arguments in ["40000 1200", "8 200"] {
+        let ended = run(&mut job(3, "", arguments)).with_status(0);
+        assert!(ended.out.is_empty(), "{ended:#?}");
+    }
 }
 
 #[test]
@@ -116,7 +119,7 @@ fn a_library_is_not_let_run_into_a_limit() {
 #[test]
 #[cfg(feature = "ucx")]
 fn many_regions_on_ucx_take_few_descriptors() {
-    let exhaust = |limit| run(job_on("ucx", 2, limit, "8").env("UCX_TLS", "posix,self"));
+    let exhaust = |limit| run(job_on("ucx", 2, limit, "40000").env("UCX_TLS", "posix,self"));
     let ended = exhaust("--nofile=80").with_status(0);
     assert!(ended.out.is_empty(), "{ended:#?}");
     all_were_refused(exhaust("--nofile=36"), 2, "ulimit -n");

@@ -59,7 +59,7 @@ fn print(title: &str, all: &[Costs]) {
 /// Measures a job of each of `sizes` on a mocked network, and holds it against the first.
 fn keeps_to_the_budget(sizes: &[usize]) {
     const RANKS_ON_NODE: usize = 32;
-    const BYTES_FOR_EACH_RANK: usize = 24;
+    const BYTES_FOR_EACH_RANK: usize = 20;
     let job = |&ranks: &usize| {
         let builder = Builder::new().register("mock", network::starter(ranks)).backend("mock");
         measure(&builder.set("TRANSPORT_NODES", ranks / RANKS_ON_NODE), ranks)
@@ -74,7 +74,8 @@ fn keeps_to_the_budget(sizes: &[usize]) {
         assert!(2 * costs.rounds <= 3 * first.rounds, "{costs:?}");
         assert!(costs.mean_requests <= logarithmic(first.mean_requests), "{costs:?}");
         assert!(costs.most_requests <= logarithmic(first.most_requests), "{costs:?}");
-        let allowed = first.held + BYTES_FOR_EACH_RANK * (costs.ranks - first.ranks);
+        // It has a link to each peer of its collectives.
+        let allowed = logarithmic(first.held) + BYTES_FOR_EACH_RANK * (costs.ranks - first.ranks);
         assert!(costs.held <= allowed, "{costs:?}");
     }
 }
