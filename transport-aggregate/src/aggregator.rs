@@ -31,7 +31,7 @@ pub(crate) trait Drain: Sync {
 
 pub(crate) struct Aggregator {
     channel: Channel,
-    handler: Arc<ChannelHandler>,
+    pub(crate) handler: Arc<ChannelHandler>,
     pub(crate) plan: Plan,
     /// How many of the user's pushers have not been dropped.
     pub(crate) pushers: AtomicUsize,

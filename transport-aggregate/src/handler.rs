@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex,
+        Mutex, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,7 +14,10 @@ use transport_core::{
     extend::{self, Handler, Sender},
 };
 
-use crate::protocol::{Header, Message, MessageKind, Network, Plan, Router, malformed};
+use crate::{
+    protocol::{Header, Message, MessageKind, Network, Plan, Router, malformed},
+    stream::Server,
+};
 
 /// How long senders are held up while this rank drives progress but does not run its closure. After
 /// that it may well be waiting for them.
@@ -27,6 +30,7 @@ pub(crate) struct ChannelHandler {
     /// An error once it is closed, or any rank has given up.
     pub(crate) router: Mutex<Result<Router>>,
     pub(crate) closure_is_running: AtomicBool,
+    pub(crate) server: OnceLock<Weak<dyn Server>>,
     has_progress_thread: bool,
     team: Team,
 }
@@ -38,6 +42,7 @@ impl ChannelHandler {
         Ok(Self {
             router: Mutex::new(Ok(router)),
             closure_is_running: AtomicBool::new(false),
+            server: OnceLock::new(),
             has_progress_thread: settings.text("TRANSPORT_PROGRESS") == Some("thread"),
             team: team.clone(),
         })
@@ -85,6 +90,9 @@ impl Handler for ChannelHandler {
                 network,
             )?;
         }
-        router.poll(network)
+        let busy = router.poll(network)?;
+        drop(state);
+        let server = self.server.get().and_then(Weak::upgrade);
+        Ok(server.map_or(Ok(false), Server::poll)? | busy)
     }
 }

@@ -38,6 +38,8 @@ mod protocol;
 mod push;
 mod receiver;
 mod rx_buffer;
+mod slices;
+mod stream;
 
 pub use choice::{
     Choice, Kind, Mode, Options, Profile, SETTINGS, Strategy, Tuned, check_settings, choices,
@@ -46,6 +48,17 @@ pub use exchange::{Exchange, Outbox, Round};
 pub use layout::Layout;
 pub use phase::{Aggregate, Apply, Array, Gather, Opener, Phase};
 pub use push::{Fetcher, Pusher, Reader};
+
+/// For `transport-pgas` alone. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        owner::Lender,
+        phase::Private,
+        slices::{Slices, as_items},
+        stream::{Server, Stream, Writer},
+    };
+}
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

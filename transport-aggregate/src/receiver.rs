@@ -98,9 +98,9 @@ impl Drain for Receiver<'_> {
 
 thread_local!(static IN_CLOSURE: Cell<bool> = const { Cell::new(false) });
 
-/// Whether this thread is in the closure of any round or phase, which must not wait to push.
-pub(crate) fn is_in_closure() -> bool {
-    IN_CLOSURE.get()
+/// False in the closure of any round or phase, and wherever waits are forbidden.
+pub(crate) fn may_wait_to_push() -> bool {
+    !IN_CLOSURE.get() && transport_core::runtime::may_wait()
 }
 
 /// Marks the thread and the aggregator while a closure runs.

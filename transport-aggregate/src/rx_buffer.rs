@@ -17,6 +17,10 @@ pub(crate) struct RxBuffer {
     extra: usize,
     /// Whether the closure has segments, or pushes of its own that it has not handed over.
     pub(crate) working: bool,
+    /// Set if any wait empties it, and so nothing waits for a call of the program's.
+    pub(crate) is_stream: bool,
+    /// How many things besides keep a stream's round from ending.
+    pub(crate) holds: usize,
     round: u64,
     /// The buffer that the closure reads, kept between rounds.
     spare: Vec<u8>,
@@ -36,6 +40,10 @@ impl RxBuffer {
             (self.working, self.extra) = (true, 0);
             std::mem::replace(&mut self.segments, std::mem::take(&mut self.spare))
         })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.segments.is_empty()
     }
 
     pub(crate) fn recycle(&mut self, mut taken: Vec<u8>) {
@@ -61,11 +69,17 @@ impl Sink for Arc<Mutex<RxBuffer>> {
 
     fn is_idle(&self) -> bool {
         let rx_buffer = lock(self);
-        rx_buffer.segments.is_empty() && !rx_buffer.working
+        rx_buffer.is_empty() && !rx_buffer.working && rx_buffer.holds == 0
+    }
+
+    fn extends_round(&self) -> bool {
+        let is_stream = lock(self).is_stream;
+        is_stream && !self.is_idle()
     }
 
     fn needs_caller(&self) -> bool {
-        !lock(self).segments.is_empty()
+        let rx_buffer = lock(self);
+        !rx_buffer.is_stream && !rx_buffer.is_empty()
     }
 
     fn make_room(&mut self, bytes: usize) {

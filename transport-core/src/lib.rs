@@ -33,6 +33,7 @@ pub mod rank_table;
 pub mod rdma;
 mod region;
 mod request;
+pub mod runtime;
 mod settings;
 mod sys;
 mod team;

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     backend::lock,
-    engine::{Engine, Task},
+    engine::{Engine, Task, check_may_wait},
     error::{Error, Result},
 };
 
@@ -141,7 +141,8 @@ impl<T> Request<T> {
 
     /// Blocks until the operation ends.
     pub fn wait(self) -> Result<T> {
-        if let Some((engine, _)) = &self.running {
+        if let Some((engine, _)) = self.running.as_ref().filter(|_| !self.is_done()) {
+            check_may_wait()?;
             engine.block_on(self.ending());
         }
         self.take()

@@ -48,6 +48,8 @@ impl World {
     pub fn finalize(self) -> Result<()> {
         let (team, engine) = (&*self.0.0, self.engine());
         let _span = tracing::info_span!("finalize", rank = self.rank()).entered();
+        let finalizers = std::mem::take(&mut *lock(&engine.finalizers));
+        let finalized = finalizers.into_values().map(|run| run()).fold(Ok(()), Result::and);
         let ended = engine.block_on(async {
             let mut collective =
                 team.next_sequence().begin(team, Signature::new("finalize")).await?;
@@ -60,7 +62,7 @@ impl World {
         let refused_write = ended?;
         engine.wait_for_receiver();
         engine.backend.finalize()?;
-        engine.startup.bootstrap.finalize().and(refused_write)
+        engine.startup.bootstrap.finalize().and(refused_write).and(finalized)
     }
 }
 

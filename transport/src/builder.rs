@@ -8,13 +8,15 @@ use std::{
 
 use transport_bootstrap::{Hosted, Launcher, TimedBootstrap, report};
 
+use transport_core::runtime::panic_text;
+
 use crate::{
     Error, Result, Settings, World,
     backend::{Bootstrap, Startup, Transport},
     choice::{self, Choice},
     settings, simulated,
     start::{Registry, Starter},
-    thread_job::{ThreadJob, panic_text, say},
+    thread_job::{ThreadJob, say},
     wireup::{Source, Wireup},
 };
 

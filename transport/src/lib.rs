@@ -17,7 +17,8 @@
 //!
 //! The features `shm`, `sim` (both on by default), `mpi`, `ofi` and `ucx` choose the backends that
 //! are compiled in, and `pmix` lets Open MPI's `mpirun` start the others. `TRANSPORT_BACKEND` or a
-//! [`Builder`] chooses among them at run time.
+//! [`Builder`] chooses among them at run time. The feature `pgas` adds the module of that name: remote calls,
+//! distributed arrays and global pointers.
 
 mod builder;
 mod choice;
@@ -61,6 +62,8 @@ pub use transport_core::{
 /// ```
 pub use transport_derive::Pod;
 pub use transport_derive::Zeroable;
+#[cfg(feature = "pgas")]
+pub use transport_pgas as pgas;
 
 // A glob, so that our derives take the place of bytemuck's, which have the names of its traits.
 pub use self::marker_traits::*;
@@ -70,6 +73,8 @@ mod marker_traits {
 
 /// What most programs need.
 pub mod prelude {
+    #[cfg(feature = "pgas")]
+    pub use crate::pgas::Pgas;
     pub use crate::{
         Add, And, Atomics, Max, Min, Ops, Or, Product, Region, Sum, Team, World, Xor,
         aggregate::Aggregate,

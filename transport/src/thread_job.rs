@@ -1,7 +1,6 @@
 //! Jobs whose ranks are threads of this process.
 
 use std::{
-    any::Any,
     io::Write,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Mutex, OnceLock, mpsc},
@@ -10,7 +9,7 @@ use std::{
 };
 
 use transport_bootstrap::Threads;
-use transport_core::limits::explain_io;
+use transport_core::{limits::explain_io, runtime::panic_text};
 
 use crate::{
     Error, Result, World,
@@ -112,11 +111,6 @@ impl ThreadJob {
             Ok(values)
         })
     }
-}
-
-pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 /// Prints last words in one write, past the test harness's capture.

@@ -1,13 +1,13 @@
 //! One thread's stream of items.
 
-use std::{fmt, sync::atomic::Ordering::Relaxed};
+use std::fmt;
 
 use transport_core::{Element, Result};
 
 use super::Exchange;
 use crate::{
-    protocol::{Format, Label, Tag},
-    push::{Role, SendBuffers},
+    protocol::{Format, Tag},
+    push::{Role, SendBuffers, cut},
 };
 
 /// One thread's way into a round. What it sends to a rank arrives there once, and in order.
@@ -74,14 +74,20 @@ impl<'a, T: Element> Outbox<'a, T> {
 
     /// Sends `items` to `rank`, where they arrive as one batch of their own, whatever their
     /// number. On an `Exchange<u8>`, this sends a message of bytes.
+    #[inline(always)]
     pub fn push_slice(&mut self, rank: usize, items: &[T]) -> Result<()> {
-        self.write_slice(rank, items, true).map(drop)
+        match self.buffers.join_slice(rank, [bytemuck::cast_slice(items), &[]]) {
+            true => Ok(()),
+            false => self.write_slice(rank, items, true).map(drop),
+        }
     }
 
     /// [`push_slice`](Self::push_slice), unless it would have to wait. Says whether it has pushed.
     /// A long slice is copied whole, even if that exceeds the memory budget.
+    #[inline]
     pub fn try_push_slice(&mut self, rank: usize, items: &[T]) -> Result<bool> {
-        self.write_slice(rank, items, false)
+        Ok(self.buffers.join_slice(rank, [bytemuck::cast_slice(items), &[]])
+            || self.write_slice(rank, items, false)?)
     }
 
     /// [`try_push_slice`](Self::try_push_slice) until it succeeds, without blocking.
@@ -92,31 +98,18 @@ impl<'a, T: Element> Outbox<'a, T> {
         Ok(())
     }
 
+    #[cold]
+    #[inline(never)]
     fn write_slice(&mut self, rank: usize, items: &[T], wait: bool) -> Result<bool> {
         self.buffers.check_rank(rank)?;
-        let bytes: &[u8] = bytemuck::cast_slice(items);
-        let longest = self.buffers.aggregator.plan.bytes - Label::SIZE - Label::TOKEN;
-        let mut write = |format, parts: [&[u8]; 2], force| loop {
-            match self.buffers.reserve(rank, parts[0].len() + parts[1].len(), force)? {
-                Some(digit) => self.buffers.add(digit, rank, format, parts),
-                None if wait => {
-                    self.buffers.wait()?;
-                    continue;
+        let Exchange { aggregator, slices, .. } = self.exchange;
+        let parts = cut([bytemuck::cast_slice(items), &[]], &aggregator.plan, slices);
+        for (at, part) in parts.enumerate() {
+            while !self.buffers.write_part(rank, part, at > 0 && !wait)? {
+                if !wait {
+                    return Ok(false);
                 }
-                None => return Ok(false),
-            }
-            return Ok(true);
-        };
-        if bytes.len() <= longest {
-            return write(Format::Items, [bytes, &[]], false);
-        }
-        let number = self.exchange.slices.fetch_add(1, Relaxed).to_ne_bytes();
-        let pieces = bytes.chunks(longest - number.len());
-        let last = pieces.len() - 1;
-        for (at, piece) in pieces.enumerate() {
-            let format = if at == last { Format::LastPiece } else { Format::Piece };
-            if !write(format, [&number, piece], at > 0 && !wait)? {
-                return Ok(false);
+                self.buffers.wait()?;
             }
         }
         Ok(true)

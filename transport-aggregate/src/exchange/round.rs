@@ -1,6 +1,6 @@
 //! One round of an exchange, and its receiving end.
 
-use std::{collections::HashMap, fmt};
+use std::fmt;
 
 use transport_core::{Element, Result, backend::Work, extend};
 
@@ -10,6 +10,7 @@ use crate::{
     protocol::{Format, Router, Segment, Tag, malformed},
     push::Role,
     receiver::{Consumer, Receiver},
+    slices::{Pieces, Slices, as_items},
 };
 
 /// A round of an [`Exchange`], which lasts until every member has called
@@ -31,8 +32,7 @@ struct Unpacker<'a, T, F> {
     exchange: &'a Exchange<T>,
     /// Holds a batch that has tags, or is not aligned, where it has arrived.
     aligned: Vec<T>,
-    /// The pieces so far of long slices, by their source and number.
-    pieces: HashMap<(usize, [u8; 8]), Vec<u8>>,
+    pieces: Pieces,
 }
 
 impl<T: Element, F> Unpacker<'_, T, F>
@@ -40,16 +40,21 @@ where
     F: FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()>,
 {
     fn hand_over(&mut self, source: usize, bytes: &[u8]) -> Result<()> {
-        if !bytes.len().is_multiple_of(size_of::<T>()) {
-            return Err(malformed("part of an item"));
-        }
-        let items = bytemuck::try_cast_slice(bytes).unwrap_or_else(|_| {
-            self.aligned.resize(bytes.len() / size_of::<T>(), T::zeroed());
-            bytemuck::cast_slice_mut(&mut self.aligned).copy_from_slice(bytes);
-            &self.aligned
-        });
+        let items =
+            as_items(bytes, &mut self.aligned).ok_or_else(|| malformed("part of an item"))?;
         extend::charge(self.exchange.aggregator.team(), Work::Plain, items.len());
         (self.receive)(source, items, &mut self.outbox)
+    }
+
+    fn hand_over_slices(&mut self, segment: Segment<'_>) -> Result<()> {
+        let (Self { receive, outbox, aligned, exchange, .. }, mut count) = (self, 0);
+        Slices::run(&exchange.aggregator, segment).visit(|source, bytes| {
+            let items = as_items(bytes, aligned).ok_or_else(|| malformed("part of an item"))?;
+            count += items.len();
+            receive(source, items, outbox).map(|()| true)
+        })?;
+        extend::charge(exchange.aggregator.team(), Work::Plain, count);
+        Ok(())
     }
 
     /// Hands over what the relay `from` has sent, in one batch for each stretch of one source.
@@ -77,20 +82,12 @@ impl<T: Element, F> Consumer for Unpacker<'_, T, F>
 where
     F: FnMut(usize, &[T], &mut Outbox<'_, T>) -> Result<()> + Send,
 {
-    fn consume(&mut self, Segment { label, payload }: Segment<'_>) -> Result<()> {
-        match (label.format, payload.split_first_chunk()) {
-            (Format::Items, _) if label.is_tagged => self.hand_over_tagged(label.source, payload),
-            (Format::Items, _) => self.hand_over(label.source, payload),
-            (Format::Piece, Some((number, piece))) => {
-                self.pieces.entry((label.source, *number)).or_default().extend_from_slice(piece);
-                Ok(())
-            }
-            (Format::LastPiece, Some((number, piece))) => {
-                let mut whole = self.pieces.remove(&(label.source, *number)).unwrap_or_default();
-                whole.extend_from_slice(piece);
-                self.hand_over(label.source, &whole)
-            }
-            _ => Err(malformed("a segment")),
+    fn consume(&mut self, segment @ Segment { label, payload }: Segment<'_>) -> Result<()> {
+        match label.format {
+            Format::Items if label.is_tagged => self.hand_over_tagged(label.source, payload),
+            Format::Items => self.hand_over(label.source, payload),
+            Format::Slices => self.hand_over_slices(segment),
+            _ => self.pieces.add(segment)?.map_or(Ok(()), |all| self.hand_over(label.source, &all)),
         }
     }
 
@@ -112,7 +109,7 @@ impl<'a, T: Element> Round<'a, T> {
         let number = exchange.aggregator.with_any_round(Router::begin_round).unwrap_or_default();
         let outbox = Outbox::new(exchange, Role::Closure);
         let unpacker =
-            Unpacker { receive, outbox, exchange, aligned: vec![], pieces: HashMap::new() };
+            Unpacker { receive, outbox, exchange, aligned: vec![], pieces: Pieces::default() };
         let receiver = Receiver::new(
             exchange.aggregator.clone(),
             (exchange.rx_buffer.clone(), number),

@@ -1,5 +1,7 @@
 //! Applying records with this rank's CPU.
 
+use std::sync::Arc;
+
 use transport_core::{
     Element, Error, Result,
     backend::Work,
@@ -12,8 +14,34 @@ use crate::push::Records;
 /// This rank's part of the region.
 #[derive(Clone)]
 pub(crate) enum Local<T> {
-    Lent(Lent<T>),
+    Lent(Lender<T>),
     Shared(Shared<T>),
+}
+
+type Lend<T> = dyn Fn(&mut dyn FnMut(&mut [T])) -> Result<()> + Send + Sync;
+
+/// Lends cells that no other rank can touch.
+#[derive(Clone)]
+pub struct Lender<T>(Arc<Lend<T>>);
+
+impl<T: Element> Lender<T> {
+    /// `lend` calls its argument once with the cells, or else fails.
+    pub fn new(
+        lend: impl Fn(&mut dyn FnMut(&mut [T])) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(lend))
+    }
+
+    pub(crate) fn of(lent: Lent<T>) -> Self {
+        Self::new(move |access| lent.with(access))
+    }
+
+    #[inline]
+    pub(super) fn with<R>(&self, access: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let (mut access, mut result) = (Some(access), None);
+        (self.0)(&mut |cells| result = access.take().map(|access| access(cells)))?;
+        result.ok_or_else(|| Error::Protocol("a phase's cells were not lent".into()))
+    }
 }
 
 impl<T: Element> Local<T> {

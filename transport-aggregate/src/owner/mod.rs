@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use action::{Action, Assign, Read, Update};
 pub(crate) use library::Library;
+pub use local::Lender;
 pub(crate) use local::Local;
 use transport_core::{Result, Team, backend::Work, extend};
 

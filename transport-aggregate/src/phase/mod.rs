@@ -4,6 +4,7 @@ mod apply;
 mod gather;
 mod open;
 mod opener;
+mod private;
 mod probe;
 mod session;
 mod updates;
@@ -13,6 +14,7 @@ use std::borrow::Borrow;
 pub use apply::Apply;
 pub use gather::Gather;
 pub use opener::Opener;
+pub use private::Private;
 use transport_core::{AtomicOp, Atomics, Element, Number, Region, Result};
 pub use updates::Phase;
 

@@ -4,14 +4,14 @@ use std::{any::type_name, sync::Arc};
 
 use transport_core::{
     Context, Element, Error, Result, Team,
-    extend::{Lent, Loan, Shared},
+    extend::{Lent, Loan},
 };
 
 use super::{Array, session::Session};
 use crate::{
     Choice, Mode, Strategy,
     aggregator::Aggregator,
-    owner::{Action, Executor, Library, Local, Owner},
+    owner::{Action, Executor, Lender, Library, Local, Owner},
     protocol::Plan,
     push::{Answers, Bounds, DirectOp},
 };
@@ -102,7 +102,8 @@ pub(super) struct Opened<'a, T, V> {
 pub(super) struct Setup<A: Action> {
     pub(super) action: A,
     pub(super) notice: bool,
-    pub(super) shared: Shared<A::Cell>,
+    /// What applies records, unless the region is lent.
+    pub(super) local: Local<A::Cell>,
     pub(super) len: usize,
     /// Set if records must go through the library.
     pub(super) library: Option<(A::Handle, Context)>,
@@ -115,10 +116,10 @@ impl<A: Action<Handle: Clone>> Setup<A> {
         session: Session<'a, A::Cell>,
         lent: Option<Lent<A::Cell>>,
     ) -> Opened<'a, A::Cell, A::Operand> {
-        let Self { action, notice, shared, len, library } = self;
+        let Self { action, notice, local, len, library } = self;
         let (aggregator, answers) = (&session.aggregator, Arc::new(Answers::new()));
         let team: &Team = aggregator.team();
-        let local = lent.map_or(Local::Shared(shared), Local::Lent);
+        let local = lent.map_or(local, |lent| Local::Lent(Lender::of(lent)));
         // To notice a change takes a fetch, and fetches are only pipelined in batches.
         let direct_op = library.as_ref().filter(|_| !notice).map(|(handle, _)| {
             let handle = handle.clone();

@@ -15,7 +15,7 @@ use crate::{
     Choice, Kind, Mode, Options, Strategy,
     aggregator::block_on,
     choice::choose,
-    owner::{Action, Assign, Read, Update},
+    owner::{Action, Assign, Local, Read, Update},
     protocol::{ItemSize, Plan},
 };
 
@@ -169,8 +169,8 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
         library: Option<(A::Handle, Context)>,
     ) -> impl Future<Output = Result<Opened<'a, T, A::Operand>>> + Send {
         let (region, notice) = (self.region(), self.options.notice);
-        let setup =
-            Setup { action, notice, shared: Shared::new(region), len: region.local_len(), library };
+        let local = Local::Shared(Shared::new(region));
+        let setup = Setup { action, notice, local, len: region.local_len(), library };
         if notice {
             detail += ", noticing changes";
         }
@@ -184,12 +184,17 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
 }
 
 fn check_op<T: Number>(atomics: &Atomics<T>, op: AtomicOp) -> Result<()> {
+    check_aggregates(op)?;
+    let declared = atomics.ops();
+    if declared.has(op) { Ok(()) } else { Err(Error::Undeclared { op, declared }) }
+}
+
+pub(super) fn check_aggregates(op: AtomicOp) -> Result<()> {
     if matches!(op, AtomicOp::Load | AtomicOp::Store | AtomicOp::CompareSwap) {
         let valid = "add, min, max, and, or, xor and swap can; see also gather, scatter and apply";
         return Err(Error::Invalid(format!("{op} cannot be aggregated: {valid}")));
     }
-    let declared = atomics.ops();
-    if declared.has(op) { Ok(()) } else { Err(Error::Undeclared { op, declared }) }
+    Ok(())
 }
 
 impl<T, R> fmt::Debug for Opener<'_, T, R> {

@@ -20,7 +20,7 @@ use std::{
 
 use transport_core::backend::lock;
 
-use super::{Buffer, Label, Pool};
+use super::{Buffer, Format, Label, Pool};
 
 /// A segment at the end of the buffer that items still join, so its label has no length yet.
 #[derive(Clone, Copy)]
@@ -118,6 +118,8 @@ pub(crate) struct AppendBuffer {
     len: usize,
     /// How far [`try_push`](Self::try_push) may go. Never beyond `capacity`.
     window: usize,
+    /// The same for [`try_push_slice`](Self::try_push_slice). At most one of the two is not zero.
+    slice_window: usize,
     shared: Arc<SharedBuffer>,
     capacity: usize,
 }
@@ -143,7 +145,7 @@ impl AppendBuffer {
         let mut old = std::mem::replace(&mut state.buffer, next);
         old.keep(take(&mut state.sent)..self.len);
         let room = state.buffer.room();
-        (self.len, self.window, self.capacity) = (0, 0, room.len());
+        (self.len, self.window, self.slice_window, self.capacity) = (0, 0, 0, room.len());
         self.base = Base(NonNull::from(room).cast());
         (state.base, state.run) = (self.base, None);
         self.shared.filled.store(0, Relaxed);
@@ -152,7 +154,7 @@ impl AppendBuffer {
 
     /// Adds a whole segment, made of `parts`. No run may be open.
     #[inline]
-    pub(crate) fn add(&mut self, parts: [&[u8]; 4]) {
+    pub(crate) fn add<const N: usize>(&mut self, parts: [&[u8]; N]) {
         self.write(parts);
         self.shared.filled.store(self.len, Release);
     }
@@ -161,7 +163,9 @@ impl AppendBuffer {
     pub(crate) fn open_run(&mut self, label: Label, parts: [&[u8]; 4], room: usize) {
         let start = self.len;
         self.write(parts);
-        self.window = self.len + room.min(self.spare());
+        let end = self.len + room.min(self.spare());
+        (self.window, self.slice_window) =
+            if label.format == Format::Slices { (0, end) } else { (end, 0) };
         let mut state = lock(&self.shared.state);
         state.run = Some(Run { label, start, first: self.len });
         self.shared.filled.store(self.len, Release);
@@ -174,31 +178,45 @@ impl AppendBuffer {
             self.len = run.close(unsafe { state.bytes(self.len) });
             self.shared.filled.store(self.len, Release);
         }
-        self.window = 0;
+        (self.window, self.slice_window) = (0, 0);
     }
 
     /// Appends an item in parts if the run has room. This is the whole cost of most pushes.
     #[inline(always)]
     pub(crate) fn try_push(&mut self, [first, second, third]: [&[u8]; 3]) -> bool {
-        let (start, end) = (self.len, self.len + first.len() + second.len() + third.len());
-        if end > self.window {
+        self.push_within(self.window, [first, second, third, &[]])
+    }
+
+    /// The same for a run of slices.
+    #[inline(always)]
+    pub(crate) fn try_push_slice(&mut self, parts: [&[u8]; 4]) -> bool {
+        self.push_within(self.slice_window, parts)
+    }
+
+    #[inline(always)]
+    fn push_within(&mut self, window: usize, [first, second, third, fourth]: [&[u8]; 4]) -> bool {
+        let start = self.len;
+        let end = start + first.len() + second.len() + third.len() + fourth.len();
+        if end > window {
             return false;
         }
         // SAFETY: rule 1, and `end <= window <= capacity`; lengths of live slices cannot overflow.
         let place =
             unsafe { slice::from_raw_parts_mut(self.base.0.as_ptr().add(start), end - start) };
+        let (place, last) = place.split_at_mut(first.len() + second.len() + third.len());
         let (left, rest) = place.split_at_mut(first.len());
         let (middle, right) = rest.split_at_mut(second.len());
         left.copy_from_slice(first);
         middle.copy_from_slice(second);
         right.copy_from_slice(third);
+        last.copy_from_slice(fourth);
         self.len = end;
         self.shared.filled.store(end, Release);
         true
     }
 
     #[inline]
-    fn write(&mut self, parts: [&[u8]; 4]) {
+    fn write<const N: usize>(&mut self, parts: [&[u8]; N]) {
         for part in parts {
             // SAFETY: rule 1, and the spare bytes are within the buffer.
             let spare = unsafe {
@@ -215,7 +233,7 @@ mod tests {
     use std::sync::atomic::AtomicBool;
 
     use super::*;
-    use crate::protocol::{Format, Segment};
+    use crate::protocol::Segment;
 
     #[test]
     fn every_item_is_sent_once_and_in_order_while_the_router_takes_some() {

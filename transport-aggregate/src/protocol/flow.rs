@@ -5,8 +5,7 @@ use std::{collections::VecDeque, mem::take};
 use transport_core::Result;
 
 use super::{
-    Buffer, Format, Header, Message, MessageKind, Network, Router, Segment, malformed,
-    pending::Pending,
+    Buffer, Header, Message, MessageKind, Network, Router, Segment, malformed, pending::Pending,
 };
 
 /// What has come from one neighbour at one stage.
@@ -116,7 +115,7 @@ impl Router {
             let has_arrived = is_last || (is_reply && label.target == out.me);
             let is_misrouted = is_last && !is_own && label.target != out.me;
             let has_stray_tags =
-                label.is_tagged && (is_reply || (is_last && label.format != Format::Items));
+                label.is_tagged && (is_reply || (is_last && !label.format.keeps_tags()));
             if label.source >= ranks || label.target >= ranks || is_misrouted || has_stray_tags {
                 return Err(malformed(format_args!("a segment with {label:?}")));
             }

@@ -65,6 +65,8 @@ impl<'a> Message<'a> {
 pub(crate) enum Format {
     /// Whole items of an exchange.
     Items,
+    /// Short slices, each after its length as a little-endian `u16`.
+    Slices,
     /// A slice's number, and a piece of it that more will follow.
     Piece,
     /// The same for its last piece.
@@ -79,6 +81,16 @@ pub(crate) enum Format {
     Answer,
     /// The 64-bit indices of cells that the source has changed directly.
     Notice,
+}
+
+impl Format {
+    /// The bytes of each length in [`Slices`](Self::Slices).
+    pub(crate) const LENGTH: usize = 2;
+
+    /// Whether its tags stay to the last hop, to tell a closure the source.
+    pub(crate) fn keeps_tags(self) -> bool {
+        matches!(self, Self::Items | Self::Slices)
+    }
 }
 
 /// Where a segment comes from and goes to.

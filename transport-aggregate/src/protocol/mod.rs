@@ -78,6 +78,12 @@ pub(crate) trait Sink: Send {
         true
     }
 
+    /// Whether pushers may still join a round that is ending. That is safe only while it is not
+    /// idle, since this rank then has another report to make.
+    fn extends_round(&self) -> bool {
+        false
+    }
+
     /// Whether all that it was given has had its full effect, or will by [`settle`](Self::settle).
     fn is_idle(&self) -> bool;
 
@@ -179,7 +185,7 @@ impl Router {
 
     /// Whether a pusher may start on another buffer.
     pub(crate) fn allows_pushing(&self) -> bool {
-        !self.is_ending()
+        self.takes_pushes()
             && self.out.stages[self.entry()].has_room()
             && self.sink.as_ref().is_some_and(|sink| sink.allows_pushing())
     }
@@ -192,11 +198,25 @@ impl Router {
         (self.idle_polls, self.has_begun) = (0, true);
     }
 
+    /// Whether what pushers hand over now belongs to the current round.
+    pub(crate) fn takes_pushes(&self) -> bool {
+        !self.is_ending() || self.sink.as_ref().is_some_and(|sink| sink.extends_round())
+    }
+
     /// [`submit`](Self::submit) for a pusher, which has no part in a round that is ending.
     pub(crate) fn submit_pushed(&mut self, digit: usize, buffer: Buffer) {
-        match self.is_ending() {
-            true => self.early.push((self.wanted, digit, buffer)),
-            false => self.submit(digit, buffer),
+        if self.takes_pushes() {
+            self.submit_early();
+            self.submit(digit, buffer);
+        } else {
+            self.early.push((self.wanted, digit, buffer));
+        }
+    }
+
+    /// Submits the buffers that were put off, so that no later one overtakes them.
+    fn submit_early(&mut self) {
+        for (_, digit, buffer) in std::mem::take(&mut self.early) {
+            self.submit(digit, buffer);
         }
     }
 
@@ -211,7 +231,7 @@ impl Router {
         self.round >= round && self.waves.has_sent_all()
     }
 
-    fn is_ending(&self) -> bool {
+    pub(crate) fn is_ending(&self) -> bool {
         self.round < self.wanted
     }
 

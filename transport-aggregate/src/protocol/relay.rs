@@ -7,7 +7,7 @@ use transport_core::Result;
 
 use super::{
     Format, Label, Outgoing, Segment, Tag, malformed,
-    outgoing::{Run, TxQueue},
+    outgoing::{Run, TxQueue, TxStage},
     pending::Place,
     sort::{Sorting, sort},
 };
@@ -24,6 +24,9 @@ pub(super) struct RunKind {
 impl Outgoing {
     /// Passes on the records of `segment` at `stage`, and returns their number.
     pub(super) fn relay(&mut self, stage: usize, segment: Segment<'_>) -> Result<usize> {
+        if segment.label.format == Format::Slices {
+            return self.relay_slices(stage, segment);
+        }
         let (Label { source, format, has_token, .. }, size) = (segment.label, self.plan.item_size);
         let (token, payload) = segment.split_token()?;
         let refuse = || malformed("records to relay");
@@ -42,8 +45,7 @@ impl Outgoing {
         }
 
         let grid = &self.plan.grid;
-        // A closure is told the source of its items.
-        let keeps_tags = stage + 1 < grid.hops() || format == Format::Items;
+        let keeps_tags = stage + 1 < grid.hops() || format.keeps_tags();
         let step = keeps_tags.then(|| grid.tag_step(stage - 1, source, self.me));
         let mut sorting = Sorting { axis: grid.axis(stage), body, step, place: None };
         if let Some(token) = token {
@@ -69,6 +71,31 @@ impl Outgoing {
         Ok(count)
     }
 
+    /// The same for records that each have a length of their own.
+    fn relay_slices(&mut self, stage: usize, segment: Segment<'_>) -> Result<usize> {
+        const HEAD: usize = Tag::SIZE + Format::LENGTH;
+        let (grid, mut records, mut count) = (&self.plan.grid, segment.payload, 0);
+        let (axis, step) =
+            (grid.axis(stage), grid.tag_step(stage - 1, segment.label.source, self.me));
+        self.stages[stage].switch_runs(Format::Slices, false, &[]);
+        while let Some(&[.., low, high]) = records.first_chunk::<HEAD>() {
+            let len = HEAD + usize::from(u16::from_le_bytes([low, high]));
+            let Some((record, rest)) = records.split_at_checked(len) else { break };
+            let (tag, body) = (Tag::read(record), &record[Tag::SIZE..]);
+            let digit = axis.digit(tag.route());
+            let queue = &self.stages[stage].queues[digit];
+            if queue.run.is_none() || queue.open.spare() < len {
+                let sorting = Sorting { axis, body: body.len(), step: Some(step), place: None };
+                self.open_run(stage, digit, (Format::Slices, &[]), sorting);
+            }
+            let open = &mut self.stages[stage].queues[digit].open;
+            open.extend(&tag.after(step).to_bytes());
+            open.extend(body);
+            (records, count) = (rest, count + 1);
+        }
+        if records.is_empty() { Ok(count) } else { Err(malformed("part of a slice")) }
+    }
+
     fn bucket(
         &mut self,
         stage: usize,
@@ -76,12 +103,7 @@ impl Outgoing {
         mut records: &[u8],
         mut sorting: Sorting,
     ) {
-        let (outgoing, has_token) = (&mut self.stages[stage], sorting.place.is_some());
-        if !outgoing.kind.is(format, has_token, operand) {
-            outgoing.close_runs();
-            outgoing.kind.format = Some((format, has_token));
-            operand.clone_into(&mut outgoing.kind.operand);
-        }
+        self.stages[stage].switch_runs(format, sorting.place.is_some(), operand);
         while let Some(digit) = sort(&mut self.stages[stage].queues, &mut records, &mut sorting) {
             self.open_run(stage, digit, (format, operand), sorting);
         }
@@ -117,6 +139,17 @@ impl Outgoing {
         queue.run_end = queue.open.len() + room * stride;
         if !std::mem::replace(&mut queue.is_listed, true) {
             outgoing.runs.push(digit);
+        }
+    }
+}
+
+impl TxStage {
+    /// Closes the open runs, unless they are of this kind.
+    fn switch_runs(&mut self, format: Format, has_token: bool, operand: &[u8]) {
+        if !self.kind.is(format, has_token, operand) {
+            self.close_runs();
+            self.kind.format = Some((format, has_token));
+            operand.clone_into(&mut self.kind.operand);
         }
     }
 }

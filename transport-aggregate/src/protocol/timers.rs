@@ -82,6 +82,23 @@ impl Router {
         self.keep_alive(|| now, network)
     }
 
+    /// Submits all that any pusher holds, if the round takes pushes.
+    pub(crate) fn send_all_buffers(&mut self) {
+        if !self.takes_pushes() {
+            return;
+        }
+        self.submit_early();
+        let pushers = std::mem::take(&mut self.timers.pushers);
+        for buffers in pushers.iter().filter_map(|pusher| pusher.buffers.upgrade()) {
+            for (digit, buffer) in buffers.iter().enumerate().filter(|(_, it)| it.filled() > 0) {
+                if let Some(unsent) = buffer.take_unsent(&mut self.out.pool) {
+                    self.submit(digit, unsent);
+                }
+            }
+        }
+        self.timers.pushers = pushers;
+    }
+
     fn send_idle_buffers(&mut self) {
         let mut pushers = std::mem::take(&mut self.timers.pushers);
         for Watched { buffers, is_closure, seen } in &mut pushers {

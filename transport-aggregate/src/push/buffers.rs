@@ -14,7 +14,7 @@ use transport_core::{Error, Result, backend::Work, extend};
 use crate::{
     aggregator::{Aggregator, Drain},
     protocol::{AppendBuffer, Axis, Buffer, Format, Label, Router, SharedBuffer, Tag},
-    receiver::is_in_closure,
+    receiver::may_wait_to_push,
 };
 
 /// Keeps track of which results a buffer of requests stands for.
@@ -33,6 +33,15 @@ pub(crate) enum Role<'a> {
     Fetcher(&'a dyn PendingTable, usize),
     /// The closure's own.
     Closure,
+    /// A thread's in a [`Stream`](crate::internal::Stream), which drives progress itself.
+    Stream,
+}
+
+impl Role<'_> {
+    /// Whether it must be dropped before its round ends.
+    fn is_counted(self) -> bool {
+        matches!(self, Self::Pusher(_) | Self::Fetcher(..))
+    }
 }
 
 pub(crate) struct SendBuffer<X> {
@@ -72,7 +81,7 @@ impl<X> SendBuffer<X> {
 
 pub(crate) struct SendBuffers<'a, X> {
     pub(crate) all: Box<[SendBuffer<X>]>,
-    pub(crate) aggregator: &'a Aggregator,
+    pub(crate) aggregator: Arc<Aggregator>,
     role: Role<'a>,
     /// Whether items go straight to the buffer of their rank.
     pub(crate) is_one_hop: bool,
@@ -84,8 +93,12 @@ pub(crate) struct SendBuffers<'a, X> {
 }
 
 impl<'a, X> SendBuffers<'a, X> {
-    pub(crate) fn new(aggregator: &'a Aggregator, role: Role<'a>, limits: impl Fn() -> X) -> Self {
-        aggregator.pushers.fetch_add(usize::from(!matches!(role, Role::Closure)), Relaxed);
+    pub(crate) fn new(
+        aggregator: &Arc<Aggregator>,
+        role: Role<'a>,
+        limits: impl Fn() -> X,
+    ) -> Self {
+        aggregator.pushers.fetch_add(usize::from(role.is_counted()), Relaxed);
         let buffers = (0..aggregator.plan.grid.side(0)).map(|_| SendBuffer {
             bytes: AppendBuffer::default(),
             limits: limits(),
@@ -106,6 +119,7 @@ impl<'a, X> SendBuffers<'a, X> {
         // This rank's library takes one target's records at a time.
         let has_tags = !is_one_hop && aggregator.with(|router| !router.direct).unwrap_or(true);
         let tagged_ranks = if has_tags { grid.ranks() } else { 0 };
+        let aggregator = aggregator.clone();
         Self { all: buffers, aggregator, role, is_one_hop, tagged_ranks, axis, _shared: shared }
     }
 
@@ -141,7 +155,7 @@ impl<'a, X> SendBuffers<'a, X> {
         payload: usize,
         force: bool,
     ) -> Result<Option<usize>> {
-        let (aggregator, plan) = (self.aggregator, &self.aggregator.plan);
+        let plan = &self.aggregator.plan;
         let digit = plan.grid.digit(0, rank);
         let buffer = &mut self.all[digit];
         buffer.close_run();
@@ -150,9 +164,12 @@ impl<'a, X> SendBuffers<'a, X> {
             return Ok(Some(digit));
         }
         self.submit(digit)?;
-        extend::progress(aggregator.team())?;
+        let aggregator = &self.aggregator;
+        if !matches!(self.role, Role::Stream) {
+            extend::progress(aggregator.team())?;
+        }
         self.drain().map_or(Ok(()), |(drain, ending)| drain.drain(ending))?;
-        let force = force || matches!(self.role, Role::Closure) || is_in_closure();
+        let force = force || matches!(self.role, Role::Closure) || !may_wait_to_push();
         let fresh =
             |router: &mut Router| (force || router.allows_pushing()).then(|| router.pool().take());
         let Some(buffer) = aggregator.with(fresh)? else { return Ok(None) };
@@ -161,10 +178,10 @@ impl<'a, X> SendBuffers<'a, X> {
     }
 
     /// Adds a whole segment, which counts as one item, to a buffer that has been reserved.
-    pub(crate) fn add(&mut self, digit: usize, rank: usize, format: Format, parts: [&[u8]; 2]) {
+    pub(crate) fn add(&mut self, digit: usize, rank: usize, format: Format, parts: [&[u8]; 3]) {
         let (label, buffer) = (self.label(rank, format), &mut self.all[digit]);
-        let (label, token) = buffer.begin(label, parts[0].len() + parts[1].len());
-        buffer.bytes.add([&label, token, parts[0], parts[1]]);
+        let (label, token) = buffer.begin(label, parts.iter().map(|part| part.len()).sum());
+        buffer.bytes.add([&label, token, parts[0], parts[1], parts[2]]);
         buffer.items += 1;
     }
 
@@ -191,9 +208,20 @@ impl<'a, X> SendBuffers<'a, X> {
     /// Hands a buffer over. It never waits.
     fn submit(&mut self, digit: usize) -> Result<()> {
         let buffer = &mut self.all[digit];
-        buffer.close_run();
+        if !buffer.is_empty() {
+            buffer.close_run();
+        }
         if buffer.is_empty() && buffer.items == 0 {
             return Ok(());
+        }
+        if let Role::Stream = self.role {
+            extend::charge(self.aggregator.team(), Work::Push, take(&mut buffer.items));
+            // Under the router's lock, so that the end of a round finds the items in one place or
+            // the other.
+            return self.aggregator.drive(|router| match buffer.bytes.replace(Buffer::default()) {
+                full if full.len() == 0 => router.pool().give(full),
+                full => router.submit_pushed(digit, full),
+            });
         }
         let mut full = buffer.bytes.replace(Buffer::default());
         if let Role::Fetcher(table, fetcher) = self.role {
@@ -223,14 +251,14 @@ impl<'a, X> SendBuffers<'a, X> {
         self.aggregator.wait("push", self.drain(), Router::allows_pushing)
     }
 
-    pub(crate) fn wait_async(&self) -> impl Future<Output = Result<()>> + Send + use<'a, X> {
+    pub(crate) fn wait_async(&self) -> impl Future<Output = Result<()>> + Send {
         self.aggregator.wait_async("push", self.drain(), Router::allows_pushing)
     }
 }
 
 impl<X> Drop for SendBuffers<'_, X> {
     fn drop(&mut self) {
-        if !matches!(self.role, Role::Closure) {
+        if self.role.is_counted() {
             // The aggregator keeps any error, for the call that ends the round.
             let _ = self.flush();
             self.aggregator.pushers.fetch_sub(1, Relaxed);

@@ -26,7 +26,7 @@ pub struct Fetcher<'a, T: Element, V: Element = T> {
 
 impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
     pub(crate) fn new(
-        aggregator: &'a Aggregator,
+        aggregator: &Arc<Aggregator>,
         bounds: &'a Bounds,
         answers: &'a Arc<Answers<T>>,
         storage: Vec<T>,

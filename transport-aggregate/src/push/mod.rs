@@ -5,6 +5,7 @@ mod buffers;
 mod fetcher;
 mod pusher;
 mod records;
+mod slices;
 
 pub(crate) use answers::Answers;
 pub(crate) use buffers::{Role, SendBuffers};
@@ -12,3 +13,4 @@ pub use fetcher::{Fetcher, Reader};
 pub(crate) use pusher::DirectOp;
 pub use pusher::Pusher;
 pub(crate) use records::{Bounds, Records};
+pub(crate) use slices::{Part, cut};

@@ -1,6 +1,6 @@
 //! One thread's stream of updates.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use transport_core::{Element, Result};
 
@@ -20,7 +20,7 @@ pub struct Pusher<'a, V> {
 
 impl<'a, V: Element> Pusher<'a, V> {
     pub(crate) fn new(
-        aggregator: &'a Aggregator,
+        aggregator: &Arc<Aggregator>,
         bounds: &'a Bounds,
         drain: Option<&'a dyn Drain>,
         direct_op: Option<&'a DirectOp<V>>,

@@ -1,5 +1,7 @@
 //! An index with an operand, in as few bytes as will do: how it is written, and how it is read.
 
+use std::sync::Arc;
+
 use bytemuck::{bytes_of, pod_read_unaligned};
 use transport_core::{Element, Error, Region, Result};
 
@@ -24,9 +26,13 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    pub(crate) fn equal(len: usize) -> Self {
+        Self { shortest: len, longest: len, each: Vec::new() }
+    }
+
     pub(crate) fn of<T: Element>(region: &Region<T>) -> Self {
         if let Some(len) = transport_core::phase::common_len(region) {
-            return Self { shortest: len, longest: len, each: Vec::new() };
+            return Self::equal(len);
         }
         let lens = (0..region.team().size()).map(|rank| region.len_at(rank).unwrap_or(0));
         let widen = |(least, most), len: usize| (len.min(least), len.max(most));
@@ -72,7 +78,7 @@ pub(super) struct Writer<'a, V> {
 }
 
 impl<'a, V: Element> Writer<'a, V> {
-    pub(super) fn new(aggregator: &'a Aggregator, role: Role<'a>, bounds: &'a Bounds) -> Self {
+    pub(super) fn new(aggregator: &Arc<Aggregator>, role: Role<'a>, bounds: &'a Bounds) -> Self {
         let limits = || RunLimits { uniform_below: 0, pairs_below: 0, operand: V::zeroed() };
         let (plan, buffers) = (&aggregator.plan, SendBuffers::new(aggregator, role, limits));
         let most = if matches!(role, Role::Fetcher(..)) { plan.max_requests() } else { plan.items };
@@ -130,7 +136,7 @@ impl<'a, V: Element> Writer<'a, V> {
             let narrow = (index as u32).to_ne_bytes();
             let (format, index) =
                 if is_wide { (Format::Wide, &wide[..]) } else { (Format::Pairs, &narrow[..]) };
-            self.buffers.add(digit, rank, format, [index, bytes]);
+            self.buffers.add(digit, rank, format, [index, bytes, &[]]);
             return Ok(Some(&mut self.buffers.all[digit]));
         }
         if is_wide {

@@ -23,7 +23,9 @@ impl Sequence {
         name: &'static str,
     ) -> Result<CollectiveGuard<'a>, Self> {
         let engine = &team.engine;
-        match team.ended.load(Acquire) == self.0 && !engine.config.check && engine.alive().is_ok() {
+        let is_next = team.ended.load(Acquire) == self.0;
+        match is_next && !engine.config.check && engine.alive().is_ok() && crate::engine::may_wait()
+        {
             true => Ok(CollectiveGuard { team, call: engine.call(name), sequence: self.0 }),
             false => Err(self),
         }

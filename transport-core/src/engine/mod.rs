@@ -9,6 +9,7 @@ mod blocking;
 mod channels;
 mod config;
 mod failures;
+mod forbid;
 mod futures;
 mod links;
 mod mailbox;
@@ -25,6 +26,7 @@ mod thread;
 mod wait;
 
 use std::{
+    collections::BTreeMap,
     os::fd::AsFd,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
@@ -39,6 +41,7 @@ pub(crate) use channels::Endpoint;
 pub use channels::{Handler, Sender};
 pub(crate) use config::{Config, Driver};
 pub use config::{SETTINGS, check_settings, sleeps};
+pub use forbid::{WaitsForbidden, check_may_wait, forbid_waits, may_wait};
 pub(crate) use mailbox::Stream;
 pub(crate) use matching::{Arrival, Envelope};
 pub(crate) use tasks::Task;
@@ -50,6 +53,7 @@ use crate::{
     counters::Tally,
     error::{Error, Result},
     memory::Memories,
+    runtime::{Finalizer, panic_text},
     transfer::Contexts,
     wire::{Header, Kind},
 };
@@ -80,6 +84,8 @@ pub(crate) struct Engine {
     pub(crate) replies: Mutex<replies::Replies>,
     pub(crate) channels: channels::Channels,
     pub(crate) groups: Mutex<Vec<Weak<GroupSlot>>>,
+    /// By the id of their team.
+    pub(crate) finalizers: Mutex<BTreeMap<u64, Finalizer>>,
     blocking: Mutex<blocking::BlockingLock>,
     pub(crate) tasks: tasks::Tasks,
     pub(crate) idle: wait::Idle,
@@ -141,6 +147,7 @@ impl Engine {
             replies: Mutex::default(),
             channels: channels::Channels::default(),
             groups: Mutex::default(),
+            finalizers: Mutex::default(),
             blocking: Mutex::default(),
             tasks: tasks::Tasks::default(),
             idle: wait::Idle::new(&startup, capabilities[0].modelled),
@@ -240,9 +247,7 @@ impl Engine {
     /// so it fails the world instead.
     pub(crate) fn shield<T>(&self, what: &str, work: impl FnOnce() -> T) -> Option<T> {
         let report = |panic: Box<dyn std::any::Any + Send>| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            self.fail(Error::Protocol(format!("{what} panicked: {text}")));
+            self.fail(Error::Protocol(format!("{what} panicked: {}", panic_text(&*panic))));
         };
         catch_unwind(AssertUnwindSafe(work)).map_err(report).ok()
     }

@@ -60,6 +60,9 @@ impl Engine {
     /// Drives progress until `operation` ends.
     #[inline(always)]
     pub(crate) fn block_on<T>(&self, operation: impl Future<Output = T>) -> T {
+        if !super::may_wait() {
+            self.refuse_wait();
+        }
         let mut operation = pin!(operation);
         let mut context = Context::from_waker(Waker::noop());
         let mut idling = Idling::default();

@@ -72,6 +72,13 @@ impl<T: Element> Cells<'_, T> {
         Some(())
     }
 
+    pub(crate) fn write(self, index: usize, values: &[T]) -> Option<()> {
+        (values.len() <= self.len.checked_sub(index)?).then(|| {
+            // SAFETY: as in `get`.
+            unsafe { cpu::write(self.start.wrapping_add(index), values) }
+        })
+    }
+
     /// Starts bringing an element into the cache.
     #[inline(always)]
     pub fn prefetch(self, index: usize) {

@@ -1,0 +1,121 @@
+//! What remote calls need of the core. `transport` does not export this.
+
+use std::{
+    any::Any,
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+pub use crate::engine::{WaitsForbidden, check_may_wait, forbid_waits, may_wait};
+use crate::{
+    backend::lock,
+    collective::Signature,
+    engine::{Engine, Task},
+    error::{Error, Result},
+    extend::Shared,
+    region::{Element, Region},
+    request::{Outcome, Request},
+    team::Team,
+};
+
+/// Ends a [`Request`]. Dropping it unfulfilled gives the request the world's failure.
+pub struct Promise<T> {
+    outcome: Arc<Promised<T>>,
+    task: Arc<Task>,
+    engine: Arc<Engine>,
+}
+
+struct Promised<T> {
+    result: Mutex<Option<Result<T>>>,
+    on_wait: Arc<dyn Fn() + Send + Sync>,
+    is_awaited: AtomicBool,
+}
+
+impl<T: Send> Outcome<T> for Promised<T> {
+    fn take(&self) -> Option<Result<T>> {
+        lock(&self.result).take()
+    }
+
+    fn advance(&self) {
+        if !self.is_awaited.load(Relaxed) {
+            self.is_awaited.store(true, Relaxed);
+            (self.on_wait)();
+        }
+    }
+}
+
+impl<T: Send + 'static> Promise<T> {
+    /// `on_wait` is called when the request is first waited for or awaited. Such a wait has no
+    /// timeout of its own.
+    pub fn new(team: &Team, on_wait: Arc<dyn Fn() + Send + Sync>) -> (Self, Request<T>) {
+        let (result, is_awaited, task): (_, _, Arc<Task>) = Default::default();
+        let (outcome, engine) = (Arc::new(Promised { result, on_wait, is_awaited }), team.engine());
+        let request = Request::new(engine, task.clone(), outcome.clone());
+        (Self { outcome, task, engine: engine.clone() }, request)
+    }
+
+    /// Ends the request with `result`.
+    pub fn fulfil(self, result: Result<T>) {
+        *lock(&self.outcome.result) = Some(result);
+    }
+}
+
+impl<T> Drop for Promise<T> {
+    fn drop(&mut self) {
+        self.outcome.is_awaited.store(true, Relaxed);
+        self.engine.complete(&self.task);
+    }
+}
+
+/// A barrier that fails on all members unless they pass the same `call` and `detail`, and no `vote`
+/// is an error. It leaves set the `bits` that all have set. Collective.
+pub fn agree(
+    team: &Team,
+    call: &'static str,
+    detail: impl fmt::Display,
+    vote: Result<()>,
+    bits: &mut [u8],
+) -> Result<()> {
+    check_may_wait()?;
+    // The ending keeps it from passing for a call that memory safety rests on.
+    let signature = Signature::new(call).detail(format_args!("{detail} (remote calls)"));
+    let sequence = team.0.next_sequence();
+    team.engine()
+        .block_on(async { sequence.begin(&team.0, signature).await?.agree_on(vote, bits).await })
+}
+
+/// Writes to this rank's part with the CPU, so it never waits and needs no flush.
+pub fn write_own<T: Element>(region: &Region<T>, index: usize, data: &[T]) -> Result<()> {
+    let (rank, count, len) = (region.team().rank(), data.len(), region.local_len());
+    let written = Shared::new(region).with(|cells| cells.write(index, data))?;
+    written.ok_or(Error::OutOfBounds { rank, index, count, len })
+}
+
+/// Whether `TRANSPORT_CHECK` is on.
+pub fn is_checking(team: &Team) -> bool {
+    team.engine().config.check
+}
+
+/// What a team does before its world is finalized.
+pub type Finalizer = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// Sets or removes the one finalizer of `team`. It may be collective, since every rank runs them
+/// in the same order.
+pub fn set_finalizer(team: &Team, finalizer: Option<Finalizer>) {
+    let mut all = lock(&team.engine().finalizers);
+    let old = match finalizer {
+        Some(finalizer) => all.insert(team.0.id, finalizer),
+        None => all.remove(&team.0.id),
+    };
+    drop(all);
+    drop(old);
+}
+
+/// What a panic has said.
+pub fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,94 @@
+//! Many single elements at once, through aggregation phases.
+
+use transport_aggregate::{
+    Phase,
+    internal::{Lender, Private},
+};
+use transport_core::{AtomicOp, Element, Number, Result, runtime};
+
+use super::{Array, Coordinates, geometry::Geometry};
+
+impl<T: Element> Array<T> {
+    /// Combines each value into the element at its index. Collective: when it returns, every
+    /// member's updates have been applied.
+    ///
+    /// An index that is out of bounds is skipped. The call then does the rest, and fails on the
+    /// member that gave it.
+    pub fn update<C: Coordinates>(
+        &mut self,
+        op: impl Into<AtomicOp>,
+        updates: impl IntoIterator<Item = (C, T)>,
+    ) -> Result<()>
+    where
+        T: Number,
+    {
+        self.push_all(self.phase()?.aggregate("update", op.into())?, updates)
+    }
+
+    /// Writes each value to its index, and is otherwise as [`update`](Self::update). Of several
+    /// values for one index, any one stays.
+    pub fn scatter<C: Coordinates>(
+        &mut self,
+        values: impl IntoIterator<Item = (C, T)>,
+    ) -> Result<()> {
+        self.push_all(self.phase()?.scatter()?, values)
+    }
+
+    /// Reads the element at each index. Collective. An index that is out of bounds fails the call
+    /// on the member that gave it.
+    pub fn gather<C: Coordinates>(
+        &mut self,
+        indices: impl IntoIterator<Item = C>,
+    ) -> Result<Vec<T>> {
+        let phase = self.phase()?.gather()?;
+        let mut reader = phase.reader();
+        let indices = indices.into_iter().map(|index| (index, ()));
+        let pushed =
+            locate_all(&self.geometry, indices, |rank, offset, ()| reader.push(rank, offset));
+        let values = reader.results();
+        drop(reader);
+        phase.finish().and(pushed).and(values)
+    }
+
+    fn push_all<C: Coordinates>(
+        &self,
+        phase: Phase<'_, T>,
+        items: impl IntoIterator<Item = (C, T)>,
+    ) -> Result<()> {
+        let mut pusher = phase.pusher();
+        let pushed =
+            locate_all(&self.geometry, items, |rank, at, value| pusher.push(rank, at, value));
+        drop(pusher);
+        phase.finish().and(pushed)
+    }
+
+    /// The callers take `&mut self`, since progress could not apply anything inside a `with`.
+    fn phase(&self) -> Result<Private<'_, T>> {
+        runtime::check_may_wait()?;
+        let state = self.cells.state.clone();
+        Ok(Private {
+            team: self.team(),
+            cells: Lender::new(move |access| state.with(|cells| access(cells.as_mut_slice()))),
+            len: self.block.len(),
+            longest: self.geometry.block(0).len(),
+            detail: self.name(),
+        })
+    }
+}
+
+/// Pushes the items that are in bounds, and returns the error of the first that is not.
+#[inline(always)]
+fn locate_all<C: Coordinates, V>(
+    geometry: &Geometry,
+    items: impl IntoIterator<Item = (C, V)>,
+    mut push: impl FnMut(usize, usize, V) -> Result<()>,
+) -> Result<()> {
+    let mut refusal = None;
+    for (index, value) in items {
+        match geometry.locate(index.coordinates()) {
+            Ok((rank, offset)) => push(rank, offset, value)?,
+            Err(error) => drop(refusal.get_or_insert(error)),
+        }
+    }
+    refusal.map_or(Ok(()), Err)
+}
