@@ -79,13 +79,7 @@ static double allreduce(struct peer_args args) {
     return value;
 }
 
-/* Index `i` of the stream of rank `of`, uniform below `limit` (SplitMix64). */
-static uint64_t random_index(int of, size_t i, uint64_t limit) {
-    uint64_t x = (((uint64_t)of << 32) + i + 1) * 0x9e3779b97f4a7c15;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return (x ^ x >> 31) % limit;
-}
+static uint64_t random_index(int of, size_t i, uint64_t limit) { return peer_random(of, i) % limit; }
 
 /* The layout is cyclic. A division would cost more than the rest of an item's work. */
 static inline uint64_t cell_of(uint64_t index, uint64_t owners) {

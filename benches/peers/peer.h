@@ -147,12 +147,24 @@ static inline size_t peer_runs(size_t steps) {
 })
 
 /* Prints the result and gives the exit status. Call it only once `args.bench` has been matched. */
-static inline int peer_report(struct peer_args args, double value, bool verified) {
-    bool rate = peer_is(args, "histogram") || peer_is(args, "index-gather");
-    const char *unit = rate ? "M/s" : strstr(args.bench, "bandwidth") ? "GB/s" : "ns";
+static inline int peer_print(struct peer_args args, double value, const char *unit, bool verified) {
     printf("{\"bench\":\"%s\",\"value\":%.6g,\"unit\":\"%s\",\"verified\":%s}\n", args.bench, value,
            unit, verified ? "true" : "false");
     return !verified;
+}
+
+/* The same, in the unit that the benchmark's name implies. */
+static inline int peer_report(struct peer_args args, double value, bool verified) {
+    bool rate = peer_is(args, "histogram") || peer_is(args, "index-gather");
+    return peer_print(args, value, rate ? "M/s" : strstr(args.bench, "bandwidth") ? "GB/s" : "ns", verified);
+}
+
+/* Number `i` of the stream of rank `of` (SplitMix64). */
+static inline uint64_t peer_random(int of, size_t i) {
+    uint64_t x = (((uint64_t)of << 32) + i + 1) * 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
 }
 
 /* Two ranks without a launcher, joined by a socket. */

@@ -6,7 +6,9 @@ mod graph;
 mod memory;
 mod micro;
 mod options;
+mod pgas;
 mod row;
+mod text_file;
 pub mod tune;
 
 pub use options::{Format, Mode, Options, Strategy};
@@ -43,6 +45,12 @@ const BENCHES: &[(&str, Bench)] = &[
     ("bfs", graph::bfs),
     ("kcore", graph::kcore),
     ("sssp", graph::sssp),
+    ("push-rate", pgas::push_rate),
+    ("rpc-latency", micro::rpc_latency),
+    ("rpc-rate", pgas::rpc_rate),
+    ("word-count", pgas::word_count),
+    ("sort", pgas::sort),
+    ("stencil", pgas::stencil),
 ];
 
 /// The name of every benchmark.

@@ -15,7 +15,7 @@ pub struct Options {
     /// One size, such as 8, 64K or 4MiB [default: a sweep up to 4 MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub bytes: Option<usize>,
-    /// Timed operations for each size [default: enough for about 50 ms]
+    /// Timed operations for each size, or steps in stencil [default: enough for about 50 ms]
     #[arg(long, value_name = "I", value_parser = count(1 << 40))]
     pub iterations: Option<usize>,
     /// How long the target stays away in each round [default: 20 in passive-put, 200 in request-rate, 1000 in wait-cpu]
@@ -30,7 +30,7 @@ pub struct Options {
     /// Items in an aggregation buffer
     #[arg(long, value_name = "ITEMS", value_parser = count(1 << 24))]
     pub buffer: Option<usize>,
-    /// Updates from each rank, or cells in get-indexed, or gets in request-rate
+    /// Updates, words or keys from each rank, or cells in get-indexed, or gets in request-rate
     #[arg(long, value_name = "U", value_parser = count(1 << 36))]
     pub updates: Option<usize>,
     /// Cells on each rank
@@ -42,6 +42,9 @@ pub struct Options {
     /// A graph file, which may be compressed by gzip [default: a generated R-MAT graph]
     #[arg(long, value_name = "FILE")]
     pub graph: Option<PathBuf>,
+    /// A text file for word-count, which may be compressed by gzip [default: generated words]
+    #[arg(long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
     /// The graph file's format [default: as its content and name show]
     #[arg(long, value_enum, ignore_case = true, requires = "graph")]
     pub format: Option<Format>,

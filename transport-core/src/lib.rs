@@ -21,7 +21,7 @@ pub mod environment;
 mod error;
 pub mod extend;
 mod face;
-pub mod free_list;
+mod free_list;
 pub mod limits;
 mod memory;
 mod number;

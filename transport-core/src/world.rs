@@ -42,6 +42,12 @@ impl World {
         Ok(Self(team))
     }
 
+    /// Starts this rank's progress thread, as `TRANSPORT_PROGRESS=thread` would have, for a runtime
+    /// that first looks whether it needs one. It does nothing if the thread is running.
+    pub fn start_progress_thread(&self) -> Result<()> {
+        self.engine().alive().and_then(|()| self.engine().start_thread())
+    }
+
     /// Completes every operation, frees every region and shuts the backend down. Collective.
     ///
     /// Handles that are still alive stay safe, and their calls fail.

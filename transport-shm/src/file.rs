@@ -13,7 +13,7 @@ use std::{
 };
 
 use rustix::io::Errno;
-use transport_core::{backend::lock, free_list::FreeList, limits};
+use transport_core::{backend::lock, extend::FreeList, limits};
 
 use crate::sys::{self, Mapping};
 

@@ -9,6 +9,7 @@ pub(crate) enum Program {
     Transport,
     TransportOnMpich,
     OpenMpi,
+    OpenMpiApplications,
     Mpich,
     Shmem,
     Ofi,

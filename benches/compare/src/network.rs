@@ -134,6 +134,14 @@ impl Network {
         self.job(self.peer, words.chain(numbers.map(|number| number.to_string())).collect())
     }
 
+    /// A program of `applications.c`, over this network's Open MPI.
+    pub(crate) fn application(&self, bench: &str, size: usize, steps: usize) -> Job {
+        self.job(
+            Program::OpenMpiApplications,
+            vec![bench.into(), size.to_string(), steps.to_string()],
+        )
+    }
+
     fn job(&self, program: Program, args: Vec<String>) -> Job {
         let Self { ranks, environment, .. } = *self;
         Job { program, ranks, args, environment, reading: Reading::Value }

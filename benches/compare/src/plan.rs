@@ -39,6 +39,8 @@ impl Plan {
         plan.composite_operations();
         plan.strategies();
         plan.relaying();
+        plan.calls();
+        plan.applications();
         plan.scaling();
         plan.size_sweeps();
         plan
@@ -235,6 +237,40 @@ impl Plan {
         }
     }
 
+    fn calls(&mut self) {
+        self.table = "Remote calls";
+        let [call, get] = ["rpc-latency", "get-latency"].map(|it| OFI_TCP.ours(Transfer(it, 8)));
+        self.row("ofi:tcp rpc-latency, 8 B".into(), call, vec![("a get".into(), get)], 1.0 / 1.3);
+        let [sends, histogram, pushes] =
+            ["rpc-rate", "histogram", "push-rate"].map(|it| SHM.ours(Updates(it, UPDATES)));
+        let histogram = vec![("the histogram".into(), histogram)];
+        self.row("shm rpc-rate, 8 B".into(), sends, histogram, 1.0 / 3.0);
+        let slices = pushes.clone().reading(Field("slice_rate", "M/s"));
+        self.row("shm push_slice, 8 B".into(), slices, vec![("a push".into(), pushes)], 1.0 / 2.5);
+    }
+
+    fn applications(&mut self) {
+        self.table = "Applications beside C with MPI";
+        for network in [SHM, MPI_TCP] {
+            for bench in ["word-count", "sort"] {
+                let ours = network.ours(Updates(bench, 4_000_000));
+                let theirs = vec![("Open MPI".into(), network.application(bench, 4_000_000, 1))];
+                self.row(format!("{} {bench}", network.name), ours, theirs, 1.0);
+            }
+            for (scale, steps) in [(7, 5000), (10, 200)] {
+                let ours = network.ours(Graph("stencil", scale)).with("--iterations", steps);
+                let theirs =
+                    [("Open MPI", "stencil"), ("Open MPI, overlapped", "stencil-overlapped")].map(
+                        |(name, bench)| {
+                            (name.into(), network.application(bench, 1 << scale, steps))
+                        },
+                    );
+                let name = format!("{} stencil, {1} x {1}", network.name, 1 << scale);
+                self.row(name, ours, theirs.into(), 1.0);
+            }
+        }
+    }
+
     fn scaling(&mut self) {
         self.table = "Ten times the updates";
         let [few, many] = [3_000_000, 30_000_000].map(|n| SHM.ours(Updates("histogram", n)));
@@ -243,6 +279,10 @@ impl Plan {
             let name = format!("scaling of the histogram's {what}");
             self.row(name, many.clone().reading(reading), tenth, 10.0 / 11.0);
         }
+        let [few, many] = [3_000_000, 30_000_000]
+            .map(|count| SHM.ours(Updates("rpc-rate", count)).reading(Reading::Memory));
+        let tenth = vec![("a tenth of the sends".into(), few)];
+        self.row("scaling of rpc-rate's library memory".into(), many, tenth, 10.0 / 11.0);
     }
 
     fn size_sweeps(&mut self) {

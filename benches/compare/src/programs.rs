@@ -47,6 +47,9 @@ impl Programs {
                 Program::Transport => transport.to_owned(),
                 Program::TransportOnMpich => transport_on_mpich.to_owned(),
                 Program::OpenMpi => compile("mpicc.openmpi", "mpi.c", None, peer)?,
+                Program::OpenMpiApplications => {
+                    compile("mpicc.openmpi", "applications.c", None, peer)?
+                }
                 Program::Mpich => compile("mpicc.mpich", "mpi.c", None, peer)?,
                 Program::Shmem => compile("oshcc", "shmem.c", None, peer)?,
                 Program::Ofi => compile("cc", "ofi.c", Some("libfabric"), peer)?,
@@ -86,7 +89,7 @@ impl Programs {
     fn command_line(&self, job: &Job) -> Vec<OsString> {
         let ranks = job.ranks.to_string();
         let launcher: &[&str] = match job.program {
-            Program::OpenMpi => {
+            Program::OpenMpi | Program::OpenMpiApplications => {
                 &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &ranks]
             }
             Program::Shmem => &["oshrun", "--oversubscribe", "--bind-to", "none", "-n", &ranks],

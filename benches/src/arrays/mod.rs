@@ -31,13 +31,21 @@ impl Input {
     }
 
     /// Takes the sizes from `options`. A simulated network gets a fiftieth of the `updates`.
-    fn chosen(world: &World, options: &Options, updates: usize, table: usize) -> Result<Self> {
+    pub(crate) fn chosen(
+        world: &World,
+        options: &Options,
+        updates: usize,
+        table: usize,
+    ) -> Result<Self> {
         let updates = if world.capabilities().modelled { updates / 50 } else { updates };
         Self::new(world, options.updates.unwrap_or(updates), options.table.unwrap_or(table))
     }
 
     /// Every rank's indices, as the source, the position in its stream and the global index.
-    fn of_all(&self, world: &World) -> impl Iterator<Item = (usize, usize, usize)> + use<> {
+    pub(crate) fn of_all(
+        &self,
+        world: &World,
+    ) -> impl Iterator<Item = (usize, usize, usize)> + use<> {
         let (count, layout) = (self.indices.len(), self.layout);
         (0..world.size()).flat_map(move |rank| {
             stream(rank, count, layout).enumerate().map(move |(at, index)| (rank, at, index))
@@ -50,13 +58,17 @@ impl Input {
     }
 }
 
-/// SplitMix64, so that any rank can make any other's indices again.
 fn stream(rank: usize, count: usize, layout: Layout) -> impl Iterator<Item = usize> {
+    random(rank, count).map(move |bits| (bits % layout.global_len() as u64) as usize)
+}
+
+/// SplitMix64, so that any rank can make any other's input again.
+pub(crate) fn random(rank: usize, count: usize) -> impl Iterator<Item = u64> {
     (1..=count as u64).map(move |step| {
         let x = ((rank as u64) << 32).wrapping_add(step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((x ^ x >> 31) % layout.global_len() as u64) as usize
+        x ^ x >> 31
     })
 }
 

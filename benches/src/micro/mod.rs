@@ -3,6 +3,7 @@
 //! Rank 0 is the origin, and the next rank is the target, which waits in a barrier.
 
 mod atomics;
+mod calls;
 mod collectives;
 mod idle;
 mod indexed;
@@ -14,6 +15,7 @@ mod timing;
 mod transfers;
 
 pub(crate) use atomics::{compare_swap, fetch_add};
+pub(crate) use calls::rpc_latency;
 pub(crate) use collectives::{allreduce, barrier};
 pub(crate) use idle::wait_cpu;
 pub(crate) use indexed::get_indexed;

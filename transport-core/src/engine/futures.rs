@@ -53,7 +53,7 @@ impl Engine {
         if task.has_ended() {
             return true;
         }
-        if self.config.driver == Driver::Calls {
+        if self.config.driver == Driver::Calls && !self.has_thread() {
             return self.drive_for(waker, || self.advance(task));
         }
         *lock(&task.waker) = Some(waker.clone());

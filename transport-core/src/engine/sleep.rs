@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Driver, Engine, config::SleepAfter, poller::SystemPoller};
+use super::{Engine, config::SleepAfter, poller::SystemPoller};
 use crate::{
     backend::{Scope, Wakeup},
     memory::{Memory, Origin},
@@ -170,7 +170,7 @@ impl Engine {
         }
         let (epoch, wakeup) = self.sleep.sleepers.prepare(now, |list| self.arm_backend(list))?;
         if wakeup == Wakeup::Unknown && serves && !streak.may_use_timer {
-            let is_relieved = self.config.driver == Driver::Thread && idle >= LONG_IDLE;
+            let is_relieved = self.has_thread() && idle >= LONG_IDLE;
             if !is_relieved && self.memories.any(|memory| self.needs_progress(memory)) {
                 streak.serving = idle + LONGEST_TIMER;
                 return None;

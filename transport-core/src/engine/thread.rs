@@ -27,8 +27,18 @@ const PEERS_WORK: Policy = Policy { spin: Duration::ZERO, serves: false };
 /// on a busy rank and the CPU that an idle one uses.
 const NAP: Duration = Duration::from_micros(750);
 
+/// How often the thread sends the writes that a library holds back until a flush.
+const RELEASE_EVERY: Duration = Duration::from_millis(5);
+
 impl Engine {
+    pub(crate) fn has_thread(&self) -> bool {
+        self.thread.get().is_some()
+    }
+
     pub(crate) fn start_thread(self: &Arc<Self>) -> Result<()> {
+        if self.has_thread() {
+            return Ok(());
+        }
         let capabilities = self.capabilities(Scope::default());
         if !capabilities.any_thread || capabilities.modelled {
             return Err(Error::Unavailable(format!(
@@ -74,7 +84,12 @@ fn run(engine: &Weak<Engine>) {
         return;
     };
     let (mut streak, mut policy, mut refusals) = (IdleStreak::default(), PEERS_WORK, 0);
+    let mut released = Instant::now();
     while let Some(engine) = engine.upgrade() {
+        if released.elapsed() >= RELEASE_EVERY {
+            released = Instant::now();
+            engine.contexts.release_writes(&engine);
+        }
         let has_tasks = !engine.tasks.is_empty();
         if engine.alive().is_err() && !has_tasks {
             return;

@@ -20,6 +20,7 @@ use crate::{
 };
 pub use crate::{
     engine::{Handler, Progress, Sender},
+    free_list::FreeList,
     sys::available_memory,
 };
 

@@ -15,22 +15,19 @@ use std::{
 use super::Sizes;
 
 #[derive(Clone, Copy)]
-struct Mapping {
-    start: *mut u8,
-    /// The part's size, or all ones if the region's mask has that. Zero if it is not mapped.
-    bytes: usize,
-}
+struct Start(*mut u8);
 
 // SAFETY: the pointer is only handed to `backend::cpu`, which any thread may use.
-unsafe impl Send for Mapping {}
+unsafe impl Send for Start {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for Start {}
 
 /// The members of a segment from the first that is mapped here to the last.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Neighbours {
     first: usize,
-    mappings: Arc<[Mapping]>,
+    /// Null if it is not mapped.
+    starts: Box<[Start]>,
 }
 
 impl Neighbours {
@@ -39,87 +36,91 @@ impl Neighbours {
         let (Some(&(first, _)), Some(&(last, _))) = (mapped.first(), mapped.last()) else {
             return Self::default();
         };
-        let mut mappings = vec![Mapping { start: null_mut(), bytes: 0 }; last + 1 - first];
-        for &(member, start) in mapped {
-            mappings[member - first] = Mapping { start, bytes: usize::MAX };
-        }
-        Self { first, mappings: mappings.into() }
+        let mut starts = vec![Start(null_mut()); last + 1 - first];
+        mapped.iter().for_each(|&(member, start)| starts[member - first] = Start(start));
+        Self { first, starts: starts.into() }
     }
 
     pub(crate) fn members(&self) -> impl Iterator<Item = usize> {
-        let all = (self.first..).zip(self.mappings.iter());
-        all.filter(|(_, mapping)| !mapping.start.is_null()).map(|(member, _)| member)
+        let all = (self.first..).zip(&self.starts);
+        all.filter(|(_, start)| !start.0.is_null()).map(|(member, _)| member)
     }
 
+    /// How many entries an [`Inline`] table for them has.
+    pub(crate) fn span(&self) -> usize {
+        self.starts.len()
+    }
+
+    /// Where the byte `offset` of `member` is mapped, or null.
     #[inline(always)]
-    fn get(&self, member: usize) -> Option<&Mapping> {
-        self.mappings.get(member.wrapping_sub(self.first))
+    pub(super) fn address(&self, member: usize, offset: usize) -> *mut u8 {
+        let start = self.starts.get(member.wrapping_sub(self.first)).filter(|it| !it.0.is_null());
+        start.map_or(null_mut(), |start| start.0.wrapping_add(offset))
     }
 }
 
-#[derive(Default)]
-struct Switches {
-    /// ANDed with a mapping's bytes. Zero sends every call down the slow path, so one comparison
+struct Part {
+    start: Start,
+    /// How many bytes may be used. Zero sends every call down the slow path, so one comparison
     /// checks bounds, mapping, exclusive phases and failure together.
-    mask: AtomicUsize,
-    /// Atomics on mapped parts go through the library, so a flush needs more than a fence.
+    bytes: AtomicUsize,
+    /// Atomics on it go through the library, so a flush needs more than a fence.
     routed: AtomicBool,
 }
 
-/// A region of equal parts uses its segment's table, and so has none of its own.
+/// A region's mapped parts. Without an entry here, a mapped part is still loaded from and stored
+/// to, but by a call.
 #[derive(Clone)]
 pub(crate) struct Inline {
-    neighbours: Neighbours,
-    offset: usize,
-    switches: Arc<Switches>,
+    first: usize,
+    parts: Arc<[Part]>,
 }
 
 impl Inline {
-    pub(super) fn new(segment: &Neighbours, offset: usize, sizes: &Sizes) -> Self {
-        let mut neighbours = segment.clone();
-        if let Sizes::Each(sizes) = sizes {
-            let pairs = segment.mappings.iter().zip(&sizes[segment.first..]);
-            let sized = pairs.map(|(it, size)| Mapping { bytes: it.bytes & size, ..*it });
-            neighbours.mappings = sized.collect();
-        }
-        Self { neighbours, offset, switches: Arc::default() }
+    /// For a region at `offset` in its segment.
+    pub(crate) fn new(segment: &Neighbours, offset: usize) -> Self {
+        let part = |member| {
+            let (bytes, routed) = Default::default();
+            Part { start: Start(segment.address(member, offset)), bytes, routed }
+        };
+        let parts = Vec::from_iter((segment.first..).take(segment.span()).map(part));
+        Self { first: segment.first, parts: parts.into() }
+    }
+
+    #[inline(always)]
+    fn part(&self, member: usize) -> Option<&Part> {
+        self.parts.get(member.wrapping_sub(self.first))
     }
 
     /// The start of `member`'s part, and how many bytes there may be used right now.
     #[inline(always)]
     pub(crate) fn usable(&self, member: usize) -> Option<(*mut u8, usize)> {
-        let Mapping { start, bytes } = *self.neighbours.get(member)?;
-        Some((start.wrapping_add(self.offset), bytes & self.switches.mask.load(Relaxed)))
+        self.part(member).map(|part| (part.start.0, part.bytes.load(Relaxed)))
     }
 
+    /// Whether every operation on `member`'s part is the CPU's.
     #[inline(always)]
-    pub(super) fn start_of(&self, member: usize) -> *mut u8 {
-        let mapping = self.neighbours.get(member).filter(|mapping| !mapping.start.is_null());
-        mapping.map_or(null_mut(), |mapping| mapping.start.wrapping_add(self.offset))
+    pub(crate) fn has_all(&self, member: usize) -> bool {
+        self.part(member).is_some_and(|it| it.bytes.load(Relaxed) != 0 && !it.routed.load(Relaxed))
     }
 
-    #[inline(always)]
-    pub(crate) fn is_routed(&self) -> bool {
-        self.switches.routed.load(Relaxed)
-    }
-
-    pub(crate) fn set_routed(&self) {
-        self.switches.routed.store(true, Relaxed);
+    pub(super) fn set_routed(&self) {
+        self.parts.iter().for_each(|part| part.routed.store(true, Relaxed));
     }
 
     /// How many `Region`s there are. All that the dropped ones did happened before.
     pub(crate) fn handles(&self) -> usize {
-        let handles = Arc::strong_count(&self.switches) - 1;
+        let handles = Arc::strong_count(&self.parts) - 1;
         fence(Acquire);
         handles
     }
 
     pub(super) fn open(&self, sizes: &Sizes) {
-        let mask = if let Sizes::Equal(bytes) = sizes { *bytes } else { usize::MAX };
-        self.switches.mask.store(mask, Relaxed);
+        let mapped = (self.first..).zip(&*self.parts).filter(|(_, part)| !part.start.0.is_null());
+        mapped.for_each(|(member, part)| part.bytes.store(sizes.of(member), Relaxed));
     }
 
     pub(super) fn close(&self) {
-        self.switches.mask.store(0, Relaxed);
+        self.parts.iter().for_each(|part| part.bytes.store(0, Relaxed));
     }
 }

@@ -67,6 +67,8 @@ pub(crate) struct Memory {
     /// How many exclusive phases have begun.
     pub(crate) phases: AtomicU64,
     open: AtomicBool,
+    /// Atomics on mapped parts go through the library.
+    routed: AtomicBool,
 }
 
 impl Memory {
@@ -82,12 +84,27 @@ impl Memory {
         align: usize,
     ) -> Self {
         let Extent { segment, offset, .. } = &extent;
-        let inline = Inline::new(&segment.neighbours, *offset, &sizes);
+        let inline = Inline::new(&segment.neighbours, *offset);
         let bytes = if origin == Origin::Opened { 0 } else { sizes.of(me) };
         // SAFETY: the caller's promise.
         let local = unsafe { Local::new(segment.clone(), *offset, bytes) };
-        let (phases, open) = Default::default();
-        Self { id, origin, ranks, sizes, extent, inline, align, local, phases, open }
+        let (phases, open, routed) = Default::default();
+        Self { id, origin, ranks, sizes, extent, inline, align, local, phases, open, routed }
+    }
+
+    /// The same, with no table that grows with the node.
+    pub(crate) fn without_inline(self) -> Self {
+        Self { inline: Inline::new(&Neighbours::default(), 0), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_routed(&self) -> bool {
+        self.routed.load(Relaxed)
+    }
+
+    pub(crate) fn set_routed(&self) {
+        self.routed.store(true, Relaxed);
+        self.inline.set_routed();
     }
 
     #[inline(always)]
@@ -104,7 +121,7 @@ impl Memory {
     /// Where `member`'s part is mapped, or null.
     #[inline(always)]
     pub(crate) fn mapped(&self, member: usize) -> *mut u8 {
-        self.inline.start_of(member)
+        self.segment().neighbours.address(member, self.extent.offset)
     }
 
     #[inline]

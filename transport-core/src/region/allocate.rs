@@ -26,6 +26,10 @@ const MAX_POOLED: usize = 32 << 10;
 const FIRST_SEGMENT: usize = 64 << 10;
 const LARGEST_SEGMENT: usize = 4 << 20;
 
+/// A small region inlines its operations only while the tables for that have fewer entries than
+/// this, so that many regions on a wide node take no memory for each pair.
+const INLINE_ENTRIES: usize = 1 << 15;
+
 /// Below this, asking how much memory is left costs more than the region does.
 const UNCHECKED: u128 = 1 << 20;
 
@@ -91,7 +95,9 @@ pub(super) async unsafe fn create(
     let region = unsafe { Memory::new(name, (team.ranks.clone(), team.me), sizes, extent, align) };
     // SAFETY: no rank gets a handle before the agreement below.
     let vote = if is_reused { unsafe { region.local.zero() } } else { Ok(()) };
-    let region = Arc::new(region);
+    let entries = engine.memories.count() * region.segment().neighbours.span();
+    let is_inlined = pooled_len.is_none() || entries < INLINE_ENTRIES;
+    let region = Arc::new(if is_inlined { region } else { region.without_inline() });
     engine.memories.insert(region.clone());
     region.open(!engine.config.counters);
     if let Err(error) = collective.agree(vote).await {

@@ -165,7 +165,7 @@ impl<T: Element> Region<T> {
 
     #[inline(always)]
     pub(super) fn is_all_inline(&self, rank: usize) -> bool {
-        self.inline.usable(rank).is_some_and(|(_, bytes)| bytes != 0) && !self.inline.is_routed()
+        self.inline.has_all(rank)
     }
 }
 

@@ -64,7 +64,7 @@ impl Domain {
             return Ok(Self::without_library(ops, mapped));
         }
         if !coherent {
-            memory.inline.set_routed();
+            memory.set_routed();
         }
         let site = match (adapter, software) {
             (true, _) => Site::Adapter,

@@ -91,6 +91,13 @@ impl<T: Element> Region<T> {
         self.access.handle.memory.local.extent().0.cast()
     }
 
+    /// The start of `rank`'s part in this process, if it is mapped here. The rules are those of
+    /// [`local_ptr`](Self::local_ptr).
+    #[doc(alias("shmem_ptr", "MPI_Win_shared_query"))]
+    pub fn ptr_at(&self, rank: usize) -> Option<*mut T> {
+        Some(self.access.handle.memory.mapped(rank).cast::<T>()).filter(|start| !start.is_null())
+    }
+
     /// The same memory as elements of another type, such as the atomic cells within records. Bytes
     /// left over at the end of a part are out of its bounds.
     pub fn cast<U: Element>(&self) -> Result<Region<U>> {

@@ -89,7 +89,7 @@ impl<T: Element> Region<T> {
         let (region, cells) = (&access.handle.memory, &signals.handle().memory);
         // SAFETY: both are in bounds and aligned; the rest is the caller's promise.
         unsafe {
-            let all_mapped = signal.route == Route::Mapped && !region.inline.is_routed();
+            let all_mapped = signal.route == Route::Mapped && !region.is_routed();
             if data.route == Route::Mapped && all_mapped {
                 data.execute(region.mapped(rank));
                 fence(Release);

@@ -74,6 +74,12 @@ impl Contexts {
         Ok(ContextState::new(engine.watch(endpoint)?, spares, batches(engine, batching)))
     }
 
+    /// [`ContextState::release_writes`] for all.
+    pub(crate) fn release_writes(&self, engine: &Arc<Engine>) {
+        let listed = Vec::from_iter(lock(&self.listed).iter().map(|(_, context)| context.clone()));
+        listed.iter().for_each(|context| context.release_writes(engine));
+    }
+
     fn forget_dropped(&self, engine: &Engine) {
         // Now and then, so that making many contexts takes linear time.
         if !lock(&self.listed).len().is_power_of_two() {

@@ -1,15 +1,11 @@
-//! A file as lines of text, whatever its compression, byte-order mark and line ending.
+//! A file as lines of text, whatever its line ending.
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
-
 use super::{Fault, Room};
+use crate::text_file::text_of;
 
 pub(super) const LONGEST_LINE: usize = 1 << 20;
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Default)]
 pub(super) struct Line {
@@ -28,19 +24,9 @@ pub(super) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(mut file: impl Read + 'a, room: Room) -> io::Result<Self> {
-        let mut start = Vec::new();
-        file.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
-        let is_gzip = start == GZIP_MAGIC;
-        let file = io::Cursor::new(start).chain(file);
-        let bytes: Box<dyn Read> = match is_gzip {
-            true => Box::new(Gunzip { decoder: MultiGzDecoder::new(file), total: 0, room }),
-            false => Box::new(file),
-        };
+    pub(super) fn new(file: impl Read + 'a, room: Room) -> io::Result<Self> {
         Ok(Self {
-            text: BufReader::new(Box::new(
-                DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes),
-            )),
+            text: BufReader::new(text_of(file, room.0)?),
             bytes: Vec::new(),
             line: Line::default(),
             is_put_back: false,
@@ -88,27 +74,5 @@ impl<'a> Lines<'a> {
     /// Of the line that was read last.
     pub(super) fn number(&self) -> usize {
         self.line.number
-    }
-}
-
-/// Comments and blank lines count against no other limit, and a small file can unpack to very many.
-struct Gunzip<R> {
-    decoder: MultiGzDecoder<R>,
-    total: u128,
-    room: Room,
-}
-
-impl<R: Read> Read for Gunzip<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let damaged = |error| io::Error::other(format!("gzip cannot unpack the file: {error}"));
-        let len = self.decoder.read(buffer).map_err(damaged)?;
-        self.total += len as u128;
-        if self.total > self.room.0 {
-            return Err(io::Error::other(format!(
-                "the file unpacks to more than the {} MiB of memory that is available",
-                self.room.0 >> 20
-            )));
-        }
-        Ok(len)
     }
 }
