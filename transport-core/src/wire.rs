@@ -11,7 +11,7 @@ use crate::{
 /// Names a region, a channel or a mail stream. Never reused.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Address {
+pub(crate) struct ObjectId {
     pub(crate) team: u64,
     pub(crate) object: u64,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Header {
     /// Counts the source's messages to this rank, since backends may reorder them.
     pub(crate) sequence: u32,
     pub(crate) kind: Kind,
-    pub(crate) address: Address,
+    pub(crate) address: ObjectId,
     pub(crate) token: u64,
     pub(crate) offset: u64,
     pub(crate) len: u64,
@@ -50,7 +50,7 @@ pub(crate) struct Header {
 impl Header {
     pub(crate) const SIZE: usize = size_of::<Self>();
 
-    pub(crate) fn new(kind: Kind, address: Address, token: u64) -> Self {
+    pub(crate) fn new(kind: Kind, address: ObjectId, token: u64) -> Self {
         Self { source: 0, sequence: 0, kind, address, token, offset: 0, len: 0 }
     }
 
@@ -79,7 +79,7 @@ impl Header {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Run {
-    pub(crate) region: Address,
+    pub(crate) region: ObjectId,
     /// Put, get, flush, or from [`ATOMIC`](Self::ATOMIC) on, an atomic operation.
     pub(crate) action: u16,
     pub(crate) scalar: u16,
@@ -100,7 +100,7 @@ impl Run {
 
     /// An empty run for pieces like `op`.
     #[inline(always)]
-    pub(crate) fn new(region: Address, op: &Op) -> Self {
+    pub(crate) fn new(region: ObjectId, op: &Op) -> Self {
         let (action, scalar) = match op.action {
             Action::Put => (Self::PUT, 0),
             Action::Get => (Self::GET, 0),

@@ -77,7 +77,7 @@ async fn release_everything(collective: &mut CollectiveOp<'_>) -> Result<Result<
     let engine = collective.call.engine;
     let flushed = flush_all(collective.call).await;
     collective.agree(Ok(())).await?;
-    collective.call.after_others(|| engine.memories.end_creations()).await?;
+    collective.call.until_own_work_ends(|| engine.memories.end_creations()).await?;
     collective.agree(Ok(())).await?;
 
     let memories = engine.memories.all();

@@ -149,7 +149,7 @@ impl<'a> CollectiveOp<'a> {
         let guard = may_block.then(|| BlockingGuard::ask(call.engine, self.address()));
         loop {
             let mut holds = None;
-            call.after_others(|| {
+            call.until_own_work_ends(|| {
                 holds = guard.as_ref().map_or(Some(true), BlockingGuard::try_acquire);
                 holds.is_some()
             })
@@ -161,7 +161,7 @@ impl<'a> CollectiveOp<'a> {
             }
             if let Some(guard) = &guard {
                 guard.release();
-                call.after_others(|| guard.is_first()).await?;
+                call.until_own_work_ends(|| guard.is_first()).await?;
             }
             self.agree(Ok(())).await?;
         }
@@ -195,7 +195,7 @@ impl<'a> CollectiveOp<'a> {
             Some(levels) => self.agree_two_level(levels, verdict, block).await?,
             None => self.agree_dissemination(team.everyone(), verdict, block).await?,
         };
-        self.settle().await?;
+        self.drain_sends().await?;
 
         if verdict.least.0 != verdict.greatest.0 {
             return Err(Error::Mismatch(disagreement([verdict.least, verdict.greatest])));

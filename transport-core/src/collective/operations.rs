@@ -16,11 +16,11 @@ const MESSAGE_COST: usize = 256;
 
 impl CollectiveOp<'_> {
     pub(crate) async fn barrier(&mut self) -> Result<()> {
-        if self.team.ranks.len() == 1 || self.offer(&mut Collective::Barrier).await? {
+        if self.team.ranks.len() == 1 || self.try_native(&mut Collective::Barrier).await? {
             return Ok(());
         }
         self.barrier_by_messages().await?;
-        self.settle().await
+        self.drain_sends().await
     }
 
     async fn barrier_by_messages(&mut self) -> Result<()> {
@@ -35,7 +35,7 @@ impl CollectiveOp<'_> {
         if data.is_empty() {
             return Ok(());
         }
-        if self.offer(&mut Collective::Broadcast { root, data }).await? {
+        if self.try_native(&mut Collective::Broadcast { root, data }).await? {
             return self.pace(data.len()).await;
         }
         let team = self.team;
@@ -58,7 +58,7 @@ impl CollectiveOp<'_> {
         op: Combiner<'_>,
     ) -> Result<()> {
         let any_grouping = !self.call.engine.config.reproducible;
-        if data.is_empty() || any_grouping && self.offer(&mut op.call(input, data)).await? {
+        if data.is_empty() || any_grouping && self.try_native(&mut op.call(input, data)).await? {
             return Ok(());
         }
         input.into_iter().for_each(|input| data.copy_from_slice(input));
@@ -73,7 +73,7 @@ impl CollectiveOp<'_> {
                 None => self.combine_all(team.everyone(), chunk, op).await?,
             }
         }
-        self.settle().await
+        self.drain_sends().await
     }
 
     pub(crate) async fn reduce(
@@ -117,7 +117,8 @@ impl CollectiveOp<'_> {
     pub(crate) async fn allgather(&mut self, input: &[u8]) -> Result<Vec<u8>> {
         let (team, len) = (self.team, input.len());
         let mut output = vec![0; len * team.ranks.len()];
-        if len == 0 || self.offer(&mut Collective::Allgather { input, output: &mut output }).await?
+        if len == 0
+            || self.try_native(&mut Collective::Allgather { input, output: &mut output }).await?
         {
             return Ok(output);
         }
@@ -129,7 +130,7 @@ impl CollectiveOp<'_> {
                 self.allgather_in_place(team.everyone(), &mut output, share).await?;
             }
         }
-        self.settle().await.map(|()| output)
+        self.drain_sends().await.map(|()| output)
     }
 
     pub(crate) async fn allgatherv(&mut self, input: &[u8]) -> Result<Vec<Vec<u8>>> {
@@ -138,26 +139,26 @@ impl CollectiveOp<'_> {
             Some(levels) => self.allgatherv_two_level(levels, input).await?,
             None => self.allgather_uneven(team.everyone(), input).await?,
         };
-        self.settle().await.map(|()| all)
+        self.drain_sends().await.map(|()| all)
     }
 
     /// Not in two levels, where a leader would hold and send the data of its whole node.
     pub(crate) async fn alltoall(&mut self, input: &[u8]) -> Result<Vec<u8>> {
         let mut output = vec![0; input.len()];
         if !input.is_empty()
-            && !self.offer(&mut Collective::Alltoall { input, output: &mut output }).await?
+            && !self.try_native(&mut Collective::Alltoall { input, output: &mut output }).await?
         {
             let outgoing: Vec<_> = input.chunks(input.len() / self.team.ranks.len()).collect();
             let blocks = self.alltoall_bruck(self.team.everyone(), &outgoing, true).await?;
             self.lay_out(&blocks, &mut output)?;
-            self.settle().await?;
+            self.drain_sends().await?;
         }
         Ok(output)
     }
 
     pub(crate) async fn alltoallv(&mut self, outgoing: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
         let incoming = self.alltoall_bruck(self.team.everyone(), outgoing, false).await?;
-        self.settle().await.map(|()| incoming)
+        self.drain_sends().await.map(|()| incoming)
     }
 
     fn lay_out(&self, blocks: &[Vec<u8>], output: &mut [u8]) -> Result<()> {
@@ -182,6 +183,6 @@ impl CollectiveOp<'_> {
             team.run_ahead.store(0, Relaxed);
             Box::pin(self.barrier_by_messages()).await?;
         }
-        self.settle().await
+        self.drain_sends().await
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     backend::{Collective, Step, Support, lock},
     engine::{Call, GroupSlot, Progress, Stream, Wait},
     error::{Error, Result},
-    wire::Address,
+    wire::ObjectId,
 };
 
 /// A place in a team's order of collectives.
@@ -40,7 +40,7 @@ impl Sequence {
     ) -> Result<CollectiveGuard<'a>> {
         let call = team.engine.call(name);
         team.engine.alive()?;
-        call.after_others(|| team.ended.load(Acquire) == self.0).await?;
+        call.until_own_work_ends(|| team.ended.load(Acquire) == self.0).await?;
         Ok(CollectiveGuard { team, call, sequence: self.0 })
     }
 
@@ -160,7 +160,7 @@ pub(crate) struct CollectiveOp<'a> {
     pub(super) signature: Signature,
     fingerprint: u64,
     pub(super) agreed: bool,
-    /// Those sent to since the last [`settle`](Self::settle).
+    /// Those sent to since the last [`drain_sends`](Self::drain_sends).
     recipients: Vec<usize>,
     _span: tracing::Span,
     _guard: CollectiveGuard<'a>,
@@ -168,8 +168,8 @@ pub(crate) struct CollectiveOp<'a> {
 
 impl CollectiveOp<'_> {
     /// A name for what this collective makes, the same on all members.
-    pub(crate) fn address(&self) -> Address {
-        Address { team: self.team.id, object: self.number }
+    pub(crate) fn address(&self) -> ObjectId {
+        ObjectId { team: self.team.id, object: self.number }
     }
 
     fn tag(&self, stream: Stream) -> u64 {
@@ -227,7 +227,7 @@ impl CollectiveOp<'_> {
     }
 
     /// Waits until no message needs this rank's progress, since the caller may now block elsewhere.
-    pub(crate) async fn settle(&mut self) -> Result<()> {
+    pub(crate) async fn drain_sends(&mut self) -> Result<()> {
         while let Some(peer) = self.recipients.pop() {
             self.call.until_sent(peer, || Ok(!self.call.engine.is_sending(peer))).await?;
         }
@@ -256,7 +256,7 @@ impl CollectiveOp<'_> {
     }
 
     /// Runs `call` in the backend, if it will. Says whether it did.
-    pub(super) async fn offer(&mut self, call: &mut Collective<'_>) -> Result<bool> {
+    pub(super) async fn try_native(&mut self, call: &mut Collective<'_>) -> Result<bool> {
         let team = self.team;
         let support = lock(&team.group).as_ref().map(|(group, _)| group.supports(call));
         match support {

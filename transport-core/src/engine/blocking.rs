@@ -14,7 +14,7 @@
 use std::collections::BTreeSet;
 
 use super::Engine;
-use crate::{backend::lock, wire::Address};
+use crate::{backend::lock, wire::ObjectId};
 
 /// Lower goes first. It is the same on all members and rises with time, so that no team starves.
 type Priority = (u64, u64);
@@ -33,7 +33,7 @@ pub(crate) struct BlockingGuard<'a> {
 }
 
 impl<'a> BlockingGuard<'a> {
-    pub(crate) fn ask(engine: &'a Engine, Address { team, object }: Address) -> Self {
+    pub(crate) fn ask(engine: &'a Engine, ObjectId { team, object }: ObjectId) -> Self {
         let priority = (team.saturating_add(object), team);
         lock(&engine.blocking).asking.insert(priority);
         Self { engine, priority }

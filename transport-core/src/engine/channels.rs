@@ -13,7 +13,7 @@ use super::Engine;
 use crate::{
     backend::lock,
     error::{Error, Result},
-    wire::{Address, Header, Kind},
+    wire::{Header, Kind, ObjectId},
 };
 
 /// The receiving end of a channel.
@@ -37,7 +37,7 @@ pub trait Handler: Send + Sync {
 }
 
 pub(crate) struct Endpoint {
-    pub(crate) address: Address,
+    pub(crate) address: ObjectId,
     pub(crate) ranks: Arc<[usize]>,
     pub(crate) me: usize,
     pub(crate) handler: Arc<dyn Handler>,
@@ -87,7 +87,7 @@ impl Sender<'_> {
 
 #[derive(Default)]
 pub(crate) struct Channels {
-    open: Mutex<BTreeMap<Address, Arc<Endpoint>>>,
+    open: Mutex<BTreeMap<ObjectId, Arc<Endpoint>>>,
     any: AtomicBool,
 }
 

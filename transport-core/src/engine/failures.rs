@@ -14,7 +14,7 @@ use super::Engine;
 use crate::{
     backend::{Members, Scope, lock},
     error::{Error, Result},
-    wire::{Address, Header, Kind},
+    wire::{Header, Kind, ObjectId},
 };
 
 /// In a team of up to this many, the rank that has failed tells all others itself.
@@ -60,7 +60,7 @@ impl Notice {
     }
 
     fn header(&self) -> Header {
-        Header::new(Kind::Failure, Address { team: self.team, object: 0 }, self.rank as u64)
+        Header::new(Kind::Failure, ObjectId { team: self.team, object: 0 }, self.rank as u64)
     }
 }
 

@@ -114,7 +114,7 @@ impl Engine {
     }
 
     fn hand_over(&self, peer: usize, parts: &[&[u8]]) -> Result<bool> {
-        let sent = self.watch(self.backend.send(peer, parts))?;
+        let sent = self.fail_if_fatal(self.backend.send(peer, parts))?;
         if sent {
             self.count(|tally| &tally.messages, 1);
             self.count(|tally| &tally.message_bytes, parts.iter().map(|part| part.len()).sum());

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     backend::{lock, warn},
     error::Result,
-    wire::{Address, Header, Kind},
+    wire::{Header, Kind, ObjectId},
 };
 
 /// The kinds of message that a team exchanges.
@@ -24,8 +24,8 @@ pub(crate) enum Stream {
 }
 
 impl Stream {
-    pub(crate) fn of(self, team: u64) -> Address {
-        Address { team, object: self as u64 }
+    pub(crate) fn of(self, team: u64) -> ObjectId {
+        ObjectId { team, object: self as u64 }
     }
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Mailbox {
     /// Messages that have yet to arrive in full, by their source and number.
     partial: HashMap<(usize, u64), (Header, Vec<u8>)>,
     /// The messages of collectives, by their source.
-    queues: HashMap<(Address, usize), VecDeque<QueuedMessage>>,
+    queues: HashMap<(ObjectId, usize), VecDeque<QueuedMessage>>,
     pub(crate) tagged: Matching,
     has_warned: bool,
 }
@@ -72,7 +72,7 @@ impl Mailbox {
     }
 
     /// Takes the oldest message of a collective from `source`.
-    pub(crate) fn take(&mut self, address: Address, source: usize) -> Option<QueuedMessage> {
+    pub(crate) fn take(&mut self, address: ObjectId, source: usize) -> Option<QueuedMessage> {
         let queue = self.queues.get_mut(&(address, source))?;
         let message = queue.pop_front();
         if queue.is_empty() {
@@ -82,13 +82,13 @@ impl Mailbox {
     }
 
     /// Any message of a collective to `address` with `tag`.
-    pub(crate) fn find(&self, address: Address, tag: u64) -> Option<&QueuedMessage> {
+    pub(crate) fn find(&self, address: ObjectId, tag: u64) -> Option<&QueuedMessage> {
         let queues = self.queues.iter().filter(|((to, _), _)| *to == address);
         queues.flat_map(|(_, queue)| queue).find(|message| message.tag == tag)
     }
 
     /// How much has arrived of the unfinished messages under `address` and `tag`.
-    pub(crate) fn arriving(&self, address: Address, tag: u64, source: Option<usize>) -> u64 {
+    pub(crate) fn arriving(&self, address: ObjectId, tag: u64, source: Option<usize>) -> u64 {
         let wanted = self.partial.values().filter(|(header, _)| {
             (header.address, header.token) == (address, tag)
                 && source.is_none_or(|source| source == header.source())
@@ -127,7 +127,7 @@ impl Engine {
     /// The fragments that carry one message.
     pub(crate) fn pieces<'a>(
         &self,
-        address: Address,
+        address: ObjectId,
         tag: u64,
         bytes: &'a [u8],
     ) -> impl Iterator<Item = (Header, &'a [u8])> + use<'a> {

@@ -52,7 +52,7 @@ use crate::{
     backend::{Capabilities, Group, Scope, Startup, Transport, lock, say},
     counters::Tally,
     error::{Error, Result},
-    memory::Memories,
+    memory::Regions,
     runtime::{Finalizer, panic_text},
     transfer::Contexts,
     wire::{Header, Kind},
@@ -66,7 +66,7 @@ pub(crate) type Busy = bool;
 
 pub(crate) struct Engine {
     // Windows are declared first so that they are dropped before their backend.
-    pub(crate) memories: Memories,
+    pub(crate) memories: Regions,
     pub(crate) contexts: Contexts,
     pub(crate) backend: Box<dyn Transport>,
     pub(crate) startup: Startup,
@@ -127,7 +127,7 @@ impl Engine {
         }
         let ranks = startup.size();
         Ok(Self {
-            memories: Memories::default(),
+            memories: Regions::default(),
             contexts: Contexts::default(),
             limits: Limits {
                 payload: (max_message.min(1 << 30) - Header::SIZE) / 8 * 8,
@@ -277,7 +277,7 @@ impl Engine {
 
     /// Passes on a backend's result, and fails the world if it is fatal.
     #[inline]
-    pub(crate) fn watch<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn fail_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| if error.is_fatal() { self.fail(error) } else { error })
     }
 

@@ -7,7 +7,7 @@ use crate::{
     backend::cpu,
     error::{Error, Result},
     transfer::{Action, Op, Route},
-    wire::{Address, Header, Kind, Run},
+    wire::{Header, Kind, ObjectId, Run},
 };
 
 /// How many records ahead a cell is fetched into the cache.
@@ -17,7 +17,7 @@ const PREFETCH: usize = 16;
 pub(super) struct Server {
     reply: Vec<u8>,
     /// Refusals of runs that expect no reply, kept for the next flush of their context.
-    unreported: HashMap<(usize, u64, Address), Error>,
+    unreported: HashMap<(usize, u64, ObjectId), Error>,
 }
 
 impl Server {

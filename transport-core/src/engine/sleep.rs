@@ -18,7 +18,7 @@ use std::{
 use super::{Engine, config::SleepAfter, poller::SystemPoller};
 use crate::{
     backend::{Scope, Wakeup},
-    memory::{Memory, Origin},
+    memory::{Origin, RegionState},
 };
 
 pub(super) type Sleepers = super::sleepers::Sleepers<SystemPoller, Wakeup>;
@@ -204,7 +204,7 @@ impl Engine {
     }
 
     /// Whether the library executes peers' operations on `memory` only while this rank drives it.
-    fn needs_progress(&self, memory: &Memory) -> bool {
+    fn needs_progress(&self, memory: &RegionState) -> bool {
         let scope = Scope::new(false, memory.origin == Origin::Attached);
         !self.capabilities(scope).passive_progress && memory.segment().count_library(1) > 0
     }

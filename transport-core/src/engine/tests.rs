@@ -13,7 +13,7 @@ use crate::{
     Result, Settings, World,
     backend::{Bootstrap, Capabilities, Scope, Startup, Transport, lock},
     transfer::Op,
-    wire::{Address, Header, Kind, Run},
+    wire::{Header, Kind, ObjectId, Run},
 };
 
 /// A job of one rank, which never needs a network.
@@ -101,7 +101,7 @@ fn messages_that_pile_up_are_reported_once_and_kept() {
 }
 
 fn numbered(sequence: u32) -> Vec<u8> {
-    bytemuck::bytes_of(&Header { sequence, ..Header::new(Kind::Mail, Address::default(), 0) })
+    bytemuck::bytes_of(&Header { sequence, ..Header::new(Kind::Mail, ObjectId::default(), 0) })
         .to_vec()
 }
 
@@ -137,14 +137,14 @@ proptest! {
     #[test]
     fn a_letter_arrives_only_at_its_stated_length(len in near_the_limits(), piece in vec(any::<u8>(), 0..40)) {
         let mut mailbox = Mailbox::default();
-        let received = mailbox.receive(&Header { len, ..Header::new(Kind::Mail, Address::default(), 0) }, &piece);
+        let received = mailbox.receive(&Header { len, ..Header::new(Kind::Mail, ObjectId::default(), 0) }, &piece);
         prop_assert_eq!(received.is_ok(), piece.len() as u64 <= len);
-        prop_assert_eq!(mailbox.find(Address::default(), 0).is_some(), piece.len() as u64 == len);
+        prop_assert_eq!(mailbox.find(ObjectId::default(), 0).is_some(), piece.len() as u64 == len);
     }
 
     #[test]
     fn a_reply_that_nobody_awaits_is_refused(token in near_the_limits()) {
-        let reply = Header::new(Kind::Reply, Address::default(), token);
+        let reply = Header::new(Kind::Reply, ObjectId::default(), token);
         prop_assert!(lock(&alone().engine().replies).receive(&reply, &[]).is_err());
     }
 
@@ -153,7 +153,7 @@ proptest! {
         let (mut replies, mut buffer) = (Replies::default(), [0_u8; 16]);
         // SAFETY: the buffer outlives the table.
         let (_, token) = unsafe { replies.expect(1, &Op::get(&mut buffer), 0, (8, 1)) };
-        let reply = Header { source, ..Header::new(Kind::Reply, Address::default(), token) };
+        let reply = Header { source, ..Header::new(Kind::Reply, ObjectId::default(), token) };
         let landed = replies.receive(&reply, &vec![1; len]).is_ok();
         prop_assert_eq!(landed, (source, len) == (1, 8));
         prop_assert!(!landed || replies.receive(&reply, &[2; 8]).is_err());
@@ -195,7 +195,7 @@ proptest! {
             payload.resize(payload.len() + block.min(40) as usize * usize::from(inputs), 0xff);
         }
         payload.truncate(payload.len() - missing);
-        let header = Header::new(Kind::Request, Address::default(), token);
+        let header = Header::new(Kind::Request, ObjectId::default(), token);
         let served = Server::default().serve(world.engine(), &header, &payload);
         drop(region);
         prop_assert_eq!([&words[..4], &words[8..]], [[0; 4]; 2]);

@@ -241,7 +241,7 @@ impl<'a> Call<'a> {
 
     /// Waits for other operations of this rank. They know whether they are getting on and whom
     /// they need, so this times out only if none of them is being polled.
-    pub(crate) async fn after_others(self, mut ready: impl FnMut() -> bool) -> Result<()> {
+    pub(crate) async fn until_own_work_ends(self, mut ready: impl FnMut() -> bool) -> Result<()> {
         let mut wait = Wait { follows: true, steps_are_work: false, ..self.wait() };
         while !ready() {
             wait.pause_with(|| Progress::new(self.engine.idle.pauses.load(Relaxed), None)).await?;

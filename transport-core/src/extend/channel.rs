@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use super::{Handler, Sender};
 use crate::{
     collective::Signature, engine::Endpoint, error::Result, request::Request, team::Team,
-    wire::Address,
+    wire::ObjectId,
 };
 
 /// Ordered messages between the members of a team, handled as they arrive.
@@ -38,7 +38,7 @@ impl Channel {
     }
 
     /// This rank's end, which receives from now on.
-    pub(crate) fn new(team: &Team, address: Address, handler: Arc<dyn Handler>) -> Self {
+    pub(crate) fn new(team: &Team, address: ObjectId, handler: Arc<dyn Handler>) -> Self {
         let (ranks, me) = (team.0.ranks.clone(), team.rank());
         let endpoint = Arc::new(Endpoint { address, ranks, me, handler });
         team.engine().channels.open(endpoint.clone());

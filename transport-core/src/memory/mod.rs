@@ -19,10 +19,10 @@ pub(crate) use inline::{Inline, Neighbours};
 pub(crate) use keys::{KEY_SLOT, RemoteKeys};
 pub(crate) use local::Local;
 pub(crate) use pool::{Extent, Pool, Purpose};
-pub(crate) use registry::Memories;
+pub(crate) use registry::Regions;
 pub(crate) use segment::{Keeper, Routes, Segment, Skew};
 
-use crate::wire::Address;
+use crate::wire::ObjectId;
 
 /// How a region came to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,8 +51,8 @@ impl Sizes {
     }
 }
 
-pub(crate) struct Memory {
-    pub(crate) id: Address,
+pub(crate) struct RegionState {
+    pub(crate) id: ObjectId,
     pub(crate) origin: Origin,
     /// The world rank of each member.
     pub(crate) ranks: Arc<[usize]>,
@@ -71,13 +71,13 @@ pub(crate) struct Memory {
     routed: AtomicBool,
 }
 
-impl Memory {
+impl RegionState {
     /// A region that is closed until [`open`](Self::open). This rank is at `me` in `ranks`.
     ///
     /// # Safety
     /// On every member, `extent` must hold that member's size, and be used for nothing else.
     pub(crate) unsafe fn new(
-        (id, origin): (Address, Origin),
+        (id, origin): (ObjectId, Origin),
         (ranks, me): (Arc<[usize]>, usize),
         sizes: Sizes,
         extent: Extent,

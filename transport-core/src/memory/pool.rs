@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{Routes, Segment};
-use crate::{backend::lock, error::Result, free_list::FreeList, wire::Address};
+use crate::{backend::lock, error::Result, free_list::FreeList, wire::ObjectId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
@@ -62,7 +62,7 @@ impl Pool {
     /// Adds a new segment of `capacity` bytes, and takes its first `len`.
     pub(crate) fn add(
         &self,
-        (made_by, purpose): (Address, Purpose),
+        (made_by, purpose): (ObjectId, Purpose),
         segment: Segment,
         (capacity, len): (usize, usize),
     ) -> Extent {

@@ -9,19 +9,19 @@ use std::{
     },
 };
 
-use super::{Memory, Pool};
+use super::{Pool, RegionState};
 use crate::{
     backend::lock,
     error::{Error, Result},
-    wire::Address,
+    wire::ObjectId,
 };
 
 #[derive(Default)]
-pub(crate) struct Memories {
+pub(crate) struct Regions {
     /// In the same order on every rank, which is the order to close windows in.
-    live: Mutex<BTreeMap<Address, Arc<Memory>>>,
+    live: Mutex<BTreeMap<ObjectId, Arc<RegionState>>>,
     /// Those of `live` that no handle or task of this rank refers to any more.
-    dropped: Mutex<BTreeSet<Address>>,
+    dropped: Mutex<BTreeSet<ObjectId>>,
     pub(crate) pool: Pool,
     /// The teams that this rank has dropped, while they have regions.
     orphaned: Mutex<BTreeSet<u64>>,
@@ -30,7 +30,7 @@ pub(crate) struct Memories {
 }
 
 /// A region that is being made.
-pub(crate) struct Creation<'a>(&'a Memories);
+pub(crate) struct Creation<'a>(&'a Regions);
 
 impl Drop for Creation<'_> {
     fn drop(&mut self) {
@@ -38,23 +38,23 @@ impl Drop for Creation<'_> {
     }
 }
 
-impl Memories {
-    pub(crate) fn insert(&self, memory: Arc<Memory>) {
+impl Regions {
+    pub(crate) fn insert(&self, memory: Arc<RegionState>) {
         lock(&self.live).insert(memory.id, memory);
     }
 
-    pub(crate) fn any(&self, test: impl Fn(&Memory) -> bool) -> bool {
+    pub(crate) fn any(&self, test: impl Fn(&RegionState) -> bool) -> bool {
         lock(&self.live).values().any(|memory| test(memory))
     }
 
     /// Says whether it was still there.
-    pub(crate) fn remove(&self, memory: &Memory) -> bool {
+    pub(crate) fn remove(&self, memory: &RegionState) -> bool {
         let removed = lock(&self.live).remove(&memory.id);
         lock(&self.dropped).remove(&memory.id);
         removed.is_some()
     }
 
-    pub(crate) fn note_dropped(&self, id: Address) {
+    pub(crate) fn note_dropped(&self, id: ObjectId) {
         let live = lock(&self.live);
         if live.contains_key(&id) {
             lock(&self.dropped).insert(id);
@@ -74,7 +74,7 @@ impl Memories {
     }
 
     /// The regions of each dropped team that has any, in the order of the teams' ids.
-    pub(crate) fn orphans(&self) -> Vec<Vec<Arc<Memory>>> {
+    pub(crate) fn orphans(&self) -> Vec<Vec<Arc<RegionState>>> {
         let mut orphans = Vec::new();
         lock(&self.orphaned).retain(|&team| {
             let memories = Some(self.of_team(team)).filter(|memories| !memories.is_empty());
@@ -99,7 +99,7 @@ impl Memories {
         self.creating.load(SeqCst) == 0
     }
 
-    pub(crate) fn find(&self, id: Address) -> Option<Arc<Memory>> {
+    pub(crate) fn find(&self, id: ObjectId) -> Option<Arc<RegionState>> {
         lock(&self.live).get(&id).cloned()
     }
 
@@ -107,15 +107,15 @@ impl Memories {
         lock(&self.live).len()
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<Memory>> {
+    pub(crate) fn all(&self) -> Vec<Arc<RegionState>> {
         lock(&self.live).values().cloned().collect()
     }
 
-    fn of_team(&self, team: u64) -> Vec<Arc<Memory>> {
+    fn of_team(&self, team: u64) -> Vec<Arc<RegionState>> {
         lock(&self.live).range(ids(team)).map(|(_, memory)| memory.clone()).collect()
     }
 }
 
-fn ids(team: u64) -> RangeInclusive<Address> {
-    Address { team, object: 0 }..=Address { team, object: u64::MAX }
+fn ids(team: u64) -> RangeInclusive<ObjectId> {
+    ObjectId { team, object: 0 }..=ObjectId { team, object: u64::MAX }
 }

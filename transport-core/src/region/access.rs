@@ -6,7 +6,7 @@ use super::pending::Pending;
 use crate::{
     engine::Engine,
     error::{Error, Result},
-    memory::{Memory, Origin},
+    memory::{Origin, RegionState},
     request::Request,
     team::Team,
     transfer::{Action, Bounds, Completion, ContextState, Mark, Op, Plan, Route, Shape},
@@ -20,7 +20,7 @@ const SMALL_POST: usize = 1024;
 /// Keeps a region from being reclaimed. Shared by its handles and its operations in flight.
 pub(crate) struct Handle {
     // Declared first so that its window is dropped before the backend.
-    pub(crate) memory: Arc<Memory>,
+    pub(crate) memory: Arc<RegionState>,
     pub(crate) team: Team,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub(super) fn new(team: Team, memory: Arc<Memory>) -> Self {
+    pub(super) fn new(team: Team, memory: Arc<RegionState>) -> Self {
         let context = team.engine().contexts.default.clone();
         Self { context, handle: Arc::new(Handle { memory, team }) }
     }

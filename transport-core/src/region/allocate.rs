@@ -11,7 +11,7 @@ use crate::{
     backend::Scope,
     collective::{CollectiveOp, TeamState},
     error::{Error, Result},
-    memory::{Extent, Memory, Origin, Purpose, Sizes},
+    memory::{Extent, Origin, Purpose, RegionState, Sizes},
     sys,
     value::decode,
 };
@@ -41,7 +41,7 @@ pub(super) async unsafe fn create(
     collective: &mut CollectiveOp<'_>,
     source: Result<Source>,
     (bytes, align): (u128, usize),
-) -> Result<Arc<Memory>> {
+) -> Result<Arc<RegionState>> {
     let (team, engine) = (collective.team, collective.call.engine);
     let vote = source.as_ref().map(drop).map_err(Error::clone);
     let (unused, [least, most]) =
@@ -92,7 +92,8 @@ pub(super) async unsafe fn create(
 
     let name = (collective.address(), if allocates { Origin::Allocated } else { Origin::Attached });
     // SAFETY: a new segment has each member's size, and a pooled extent the largest.
-    let region = unsafe { Memory::new(name, (team.ranks.clone(), team.me), sizes, extent, align) };
+    let region =
+        unsafe { RegionState::new(name, (team.ranks.clone(), team.me), sizes, extent, align) };
     // SAFETY: no rank gets a handle before the agreement below.
     let vote = if is_reused { unsafe { region.local.zero() } } else { Ok(()) };
     let entries = engine.memories.count() * region.segment().neighbours.span();

@@ -189,7 +189,7 @@ impl ExclusivePhase {
             let (memory, engine) = (&handle.memory, team.engine());
             let guard = sequence.start(&team.0, "finish").await?;
             let vote = vote.await;
-            if !engine.watch(memory.local.release(number))? {
+            if !engine.fail_if_fatal(memory.local.release(number))? {
                 return Ok(());
             }
             fence(SeqCst);

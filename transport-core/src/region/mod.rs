@@ -32,7 +32,7 @@ pub use share::Key;
 use self::access::Access;
 use crate::{
     error::{Error, Result},
-    memory::{Inline, Memory},
+    memory::{Inline, RegionState},
     team::Team,
 };
 
@@ -58,7 +58,7 @@ pub struct Region<T> {
 }
 
 impl<T: Element> Region<T> {
-    fn new(team: Team, memory: Arc<Memory>) -> Self {
+    fn new(team: Team, memory: Arc<RegionState>) -> Self {
         const { assert!(size_of::<T>() > 0, "elements must not be zero-sized") };
         Self {
             inline: memory.inline.clone(),

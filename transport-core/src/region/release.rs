@@ -7,12 +7,12 @@ use crate::{
     collective::{Ballot, CollectiveOp, Signature},
     engine::Engine,
     error::{Error, Result},
-    memory::{Memory, Origin},
+    memory::{Origin, RegionState},
     request::Request,
     team::Team,
     transfer::flush_all,
     value::decode,
-    wire::Address,
+    wire::ObjectId,
 };
 
 impl Team {
@@ -37,7 +37,7 @@ pub(crate) async fn reclaim(collective: &mut CollectiveOp<'_>, vote: Result<()>)
 
 /// The regions that every member has dropped.
 pub(super) struct Reclaimable {
-    regions: Vec<Arc<Memory>>,
+    regions: Vec<Arc<RegionState>>,
     /// The same on every member, though only those of a dropped team have its regions.
     any: bool,
 }
@@ -58,7 +58,7 @@ impl Reclaimable {
             Ballot { bits: vec![orphans.is_empty().into()], range: [number; 2], common: dropped };
         let Ballot { bits, range, common } = collective.agree_by(vote.and(flushed), ballot).await?;
 
-        let find = |&object: &u64| memories.find(Address { team: team.id, object });
+        let find = |&object: &u64| memories.find(ObjectId { team: team.id, object });
         let mut regions: Vec<_> = common.iter().filter_map(find).collect();
         let any_orphans = bits == [0];
         if any_orphans {
@@ -77,13 +77,13 @@ impl Reclaimable {
 /// The regions of those teams among `orphans` that their other members have dropped too.
 async fn dropped_by_all(
     collective: &mut CollectiveOp<'_>,
-    mut orphans: Vec<Vec<Arc<Memory>>>,
-) -> Result<Vec<Arc<Memory>>> {
+    mut orphans: Vec<Vec<Arc<RegionState>>>,
+) -> Result<Vec<Arc<RegionState>>> {
     let mine: Vec<_> = orphans.iter().map(|memories| memories[0].id.team).collect();
     let all = collective.allgatherv(bytemuck::cast_slice(&mine)).await?;
     let all = all.iter().map(|teams| decode::<u64>(teams)).collect::<Result<Vec<_>>>()?;
     orphans.retain(|memories| {
-        let Memory { id, ranks, .. } = &*memories[0];
+        let RegionState { id, ranks, .. } = &*memories[0];
         let has_dropped = |member: usize| all[member].binary_search(&id.team).is_ok();
         ranks.iter().all(|&rank| collective.team.member_of(rank).is_some_and(has_dropped))
     });
@@ -91,7 +91,7 @@ async fn dropped_by_all(
 }
 
 /// Every member has agreed that it has no handle that could still use `memory`, and to block.
-pub(super) fn free(engine: &Engine, memory: &Memory) -> Result<()> {
+pub(super) fn free(engine: &Engine, memory: &RegionState) -> Result<()> {
     memory.local.withdraw();
     // Another team may have freed an orphan first.
     if engine.memories.remove(memory) {

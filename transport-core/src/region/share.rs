@@ -8,9 +8,9 @@ use super::{Element, Region, create::borrowed, expose::LINE};
 use crate::{
     collective::TeamState,
     error::{Error, Result},
-    memory::{Extent, Keeper, Memory, Neighbours, Origin, Segment, Sizes},
+    memory::{Extent, Keeper, Neighbours, Origin, RegionState, Segment, Sizes},
     team::Team,
-    wire::Address,
+    wire::ObjectId,
 };
 
 /// Names memory that a rank has [shared](Team::share). Send it in a message or a collective.
@@ -65,7 +65,7 @@ impl Team {
         let (name, members) = ((address(id), Origin::Shared), (alone.ranks.clone(), 0));
         let (sizes, extent) = (Sizes::Equal(bytes), Extent::whole(segment));
         // SAFETY: the caller's promise.
-        let memory = Arc::new(unsafe { Memory::new(name, members, sizes, extent, align) });
+        let memory = Arc::new(unsafe { RegionState::new(name, members, sizes, extent, align) });
         engine.memories.insert(memory.clone());
         memory.open(!engine.config.counters);
         Ok(Region::new(Self(Arc::new(alone)), memory))
@@ -82,7 +82,7 @@ impl Team {
         let (name, members) = ((address(key.id), Origin::Opened), ([owner].into(), 0));
         let (sizes, extent) = (Sizes::Equal(key.bytes as usize), Extent::whole(segment));
         // SAFETY: nothing is mapped, this rank has no part, and the owner checks every access.
-        let memory = unsafe { Memory::new(name, members, sizes, extent, key.align as usize) };
+        let memory = unsafe { RegionState::new(name, members, sizes, extent, key.align as usize) };
         memory.open(false);
         let region = Region::new(self.clone(), Arc::new(memory));
         region.require_alignment(align_of::<T>()).map(|()| region)
@@ -102,6 +102,6 @@ impl<T: Element> Region<T> {
 }
 
 /// No collective has this number, so no key can name a team's region.
-fn address(id: u64) -> Address {
-    Address { team: id, object: u64::MAX }
+fn address(id: u64) -> ObjectId {
+    ObjectId { team: id, object: u64::MAX }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Action, Completion, ContextState, Mark, Op, Queues, Route, queues::key};
-use crate::{engine::Engine, error::Result, memory::Memory, wire::Run};
+use crate::{engine::Engine, error::Result, memory::RegionState, wire::Run};
 
 /// The longest write that is batched.
 const SMALL: usize = 256;
@@ -82,7 +82,7 @@ impl ContextState {
     /// # Safety
     /// The input of `op` must be readable, and this context must batch it.
     #[inline(always)]
-    pub(crate) unsafe fn try_join(&self, memory: &Memory, op: &Op) -> bool {
+    pub(crate) unsafe fn try_join(&self, memory: &RegionState, op: &Op) -> bool {
         let (key, run) = (key(op.peer(memory), Route::Messages), Run::new(memory.id, op));
         // SAFETY: the caller's promise.
         let record = (op.offset, unsafe { slice::from_raw_parts(op.input, op.len) });
@@ -101,7 +101,7 @@ impl ContextState {
     pub(super) unsafe fn batch(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         op: Op,
     ) -> Result<()> {
         let op = Op { route: Route::Messages, ..op };
@@ -148,7 +148,12 @@ impl ContextState {
 impl Queues {
     /// # Safety
     /// The input of `op` must be readable.
-    unsafe fn add_to_batch(&mut self, engine: &Engine, memory: &Arc<Memory>, op: &Op) -> Added {
+    unsafe fn add_to_batch(
+        &mut self,
+        engine: &Engine,
+        memory: &Arc<RegionState>,
+        op: &Op,
+    ) -> Added {
         let key = key(op.peer(memory), Route::Messages);
         if self.signalled.is_some() && self.follows_signal(key) {
             return Added::Ordered;
@@ -180,7 +185,7 @@ impl Queues {
     }
 
     #[inline(never)]
-    fn send_full(&mut self, position: usize, memory: &Arc<Memory>, member: u32) -> Mark {
+    fn send_full(&mut self, position: usize, memory: &Arc<RegionState>, member: u32) -> Mark {
         let written = &self.queues[position].written;
         if written.is_overfull() || written.has_many() {
             self.start_flush(position, None);

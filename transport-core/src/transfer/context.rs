@@ -25,7 +25,7 @@ use crate::{
     backend::{Posted, Ticket, Window, lock},
     engine::{Call, Engine, Progress, Task},
     error::{Error, Result},
-    memory::Memory,
+    memory::RegionState,
 };
 
 /// A caller that holds no requests waits once a queue has this many entries.
@@ -86,7 +86,7 @@ impl ContextState {
     pub(crate) unsafe fn run(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         op: &Op,
     ) -> Result<()> {
         // SAFETY: the caller's promise, which holds until each of these returns.
@@ -113,14 +113,19 @@ impl ContextState {
                 Ok(Posted::TryAgain | Posted::Split(_)) => {
                     return self.run_queued(engine, memory, *op);
                 }
-                Err(error) => return engine.watch(Err(error)),
+                Err(error) => return engine.fail_if_fatal(Err(error)),
             }
         }
         if op.is_write() { self.mark_dirty(engine, memory, *op) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn mark_dirty(self: &Arc<Self>, engine: &Engine, memory: &Arc<Memory>, op: Op) -> Result<()> {
+    fn mark_dirty(
+        self: &Arc<Self>,
+        engine: &Engine,
+        memory: &Arc<RegionState>,
+        op: Op,
+    ) -> Result<()> {
         let flushed = self.with(engine, |queues| {
             let position = queues.get_or_create(engine, key(op.peer(memory), op.route));
             queues.count_write(position, memory, &op).then(|| queues.start_flush(position, None))
@@ -134,7 +139,7 @@ impl ContextState {
     pub(super) unsafe fn run_queued(
         self: &Arc<Self>,
         engine: &Engine,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         op: Op,
     ) -> Result<()> {
         if op.len == 0 {

@@ -16,7 +16,7 @@ use crate::{
     backend::{Posted, Scope, lock},
     engine::{Call, Engine},
     error::Result,
-    memory::Memory,
+    memory::RegionState,
 };
 
 /// A rank's contexts.
@@ -71,7 +71,7 @@ impl Contexts {
         let endpoint =
             spare.map_or_else(|| engine.backend.open_endpoint(), |spare| Ok(Some(spare)));
         let spares = Arc::downgrade(&self.spare_endpoints);
-        Ok(ContextState::new(engine.watch(endpoint)?, spares, batches(engine, batching)))
+        Ok(ContextState::new(engine.fail_if_fatal(endpoint)?, spares, batches(engine, batching)))
     }
 
     /// [`ContextState::release_writes`] for all.
@@ -170,7 +170,7 @@ impl ContextState {
     pub(crate) fn flush_part(
         self: &Arc<Self>,
         call: Call<'_>,
-        memory: &Memory,
+        memory: &RegionState,
         member: usize,
     ) -> Result<()> {
         if self.is_clean()
@@ -187,7 +187,7 @@ impl ContextState {
     fn wait_for_part(
         self: &Arc<Self>,
         call: Call<'_>,
-        memory: &Memory,
+        memory: &RegionState,
         member: usize,
     ) -> Result<()> {
         call.engine.block_on(self.flushing_part(call, memory, member))
@@ -197,7 +197,7 @@ impl ContextState {
     pub(crate) async fn flushing_part(
         self: &Arc<Self>,
         call: Call<'_>,
-        memory: &Memory,
+        memory: &RegionState,
         member: usize,
     ) -> Result<()> {
         let peer = memory.ranks[member];
@@ -238,7 +238,12 @@ impl Queues {
     /// Flushes a part with at most one post to the library, if no more is needed. Says whether it is
     /// done.
     #[inline(always)]
-    fn try_flush_part(&mut self, engine: &Engine, memory: &Memory, member: usize) -> Result<bool> {
+    fn try_flush_part(
+        &mut self,
+        engine: &Engine,
+        memory: &RegionState,
+        member: usize,
+    ) -> Result<bool> {
         let key = key(memory.ranks[member], Route::Library);
         let is_idle = |key| self.has_passed(Mark { key, number: u64::MAX });
         let is_dirty = |key| self.get(key).is_some_and(|queue| queue.written.is_dirty(memory.id));
@@ -261,7 +266,7 @@ impl Queues {
                 return Ok(false);
             }
             Ok(_) => return Ok(false),
-            Err(error) => return engine.watch(Err(error)),
+            Err(error) => return engine.fail_if_fatal(Err(error)),
         }
         Ok(true)
     }

@@ -7,7 +7,7 @@ use crate::{
     backend::{Posted, lock},
     engine::Engine,
     error::Result,
-    wire::{Address, Header, Kind, Run},
+    wire::{Header, Kind, ObjectId, Run},
 };
 
 /// A put of this many bytes goes to the backend from where it is, without a copy here.
@@ -68,7 +68,7 @@ impl SendBuffer {
     pub(super) unsafe fn post(
         &mut self,
         engine: &Engine,
-        (peer, region): (usize, Address),
+        (peer, region): (usize, ObjectId),
         (op, skip): (&Op, usize),
         more: bool,
     ) -> Result<(Posted, usize)> {
@@ -159,7 +159,7 @@ impl SendBuffer {
         self.end_run();
         let header = Header {
             offset: self.context,
-            ..Header::new(Kind::Request, Address::default(), token)
+            ..Header::new(Kind::Request, ObjectId::default(), token)
         };
         let sent = engine.post(peer, header, [&self.bytes, tail]);
         self.bytes.clear();

@@ -5,7 +5,7 @@ use std::ptr;
 use super::Plan;
 use crate::{
     backend::{Atomic, AtomicOp, Scalar, cpu},
-    memory::Memory,
+    memory::RegionState,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Op {
 
     /// The world rank of its target.
     #[inline(always)]
-    pub(crate) fn peer(&self, memory: &Memory) -> usize {
+    pub(crate) fn peer(&self, memory: &RegionState) -> usize {
         memory.ranks[self.member as usize]
     }
 

@@ -5,7 +5,7 @@ use crate::{
     backend::{AtomicOp, Capabilities, Place, Posted, Scope, Ticket, Window, lock},
     engine::Engine,
     error::Result,
-    memory::{Memory, Origin},
+    memory::{Origin, RegionState},
 };
 
 /// A context's own endpoint, if it has one.
@@ -16,7 +16,7 @@ impl Op {
     #[inline(always)]
     pub(super) fn window<'a>(
         &self,
-        memory: &'a Memory,
+        memory: &'a RegionState,
         endpoint: Endpoint,
     ) -> Option<&'a dyn Window> {
         let window = memory.segment().window.as_deref().filter(|_| self.route == Route::Library)?;
@@ -24,13 +24,13 @@ impl Op {
     }
 
     /// What the backend promises for its part.
-    fn capabilities<'a>(&self, engine: &'a Engine, memory: &Memory) -> &'a Capabilities {
+    fn capabilities<'a>(&self, engine: &'a Engine, memory: &RegionState) -> &'a Capabilities {
         let same_node = engine.startup.is_local(self.peer(memory));
         engine.capabilities(Scope::new(same_node, memory.origin != Origin::Allocated))
     }
 
     /// Whether its owner could execute it in place of the library, and break no promise.
-    pub(crate) fn may_go_by_message(&self, engine: &Engine, memory: &Memory) -> bool {
+    pub(crate) fn may_go_by_message(&self, engine: &Engine, memory: &RegionState) -> bool {
         let passive = self.capabilities(engine, memory).passive_progress;
         self.route == Route::Library
             && self.coherent
@@ -39,7 +39,7 @@ impl Op {
     }
 
     /// Whether it must keep its place among the library's puts.
-    pub(super) fn is_ordered(&self, engine: &Engine, memory: &Memory) -> bool {
+    pub(super) fn is_ordered(&self, engine: &Engine, memory: &RegionState) -> bool {
         self.action == Action::Put && self.capabilities(engine, memory).ordered_puts
     }
 
@@ -59,7 +59,7 @@ impl Op {
     /// It must have no plan, be within its [`limit`](Self::limit), and be valid for `memory` until it
     /// is done or abandoned. `window` must be its own.
     #[inline(always)]
-    pub(super) unsafe fn post(&self, memory: &Memory, window: &dyn Window) -> Result<Posted> {
+    pub(super) unsafe fn post(&self, memory: &RegionState, window: &dyn Window) -> Result<Posted> {
         let member = self.member as usize;
         let Some(skew) = memory.segment().skew(member)? else { return Ok(Posted::TryAgain) };
         let place =
@@ -88,7 +88,7 @@ pub(super) unsafe fn test(
 ) -> Result<bool> {
     match window {
         // SAFETY: the caller's promise.
-        Some(window) => engine.watch(unsafe { window.test(ticket) }),
+        Some(window) => engine.fail_if_fatal(unsafe { window.test(ticket) }),
         None => lock(&engine.replies).take(ticket),
     }
 }

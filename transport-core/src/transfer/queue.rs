@@ -12,8 +12,8 @@ use crate::{
     backend::{Posted, Ticket},
     engine::Engine,
     error::{Error, Result},
-    memory::Memory,
-    wire::Address,
+    memory::RegionState,
+    wire::ObjectId,
 };
 
 /// How many posts may be pending.
@@ -59,7 +59,7 @@ impl Completion {
 pub(super) struct Entry {
     /// Valid for `memory` while the entry lasts.
     pub(super) op: Op,
-    pub(super) memory: Arc<Memory>,
+    pub(super) memory: Arc<RegionState>,
     pub(super) completion: Completion,
     pub(super) number: u64,
 }
@@ -73,7 +73,7 @@ pub(super) struct Outcomes {
     /// By entry number.
     errors: Vec<(u64, Error)>,
     /// By region and world rank.
-    refusals: Vec<((Address, usize), Error)>,
+    refusals: Vec<((ObjectId, usize), Error)>,
     /// To be told and dropped once the context is unlocked.
     pub(super) buffer_owners: Vec<Ended>,
 }
@@ -91,7 +91,7 @@ impl Outcomes {
 
     /// The first refusal for `part`, or for any. The others that it covers are forgotten.
     #[inline]
-    pub(super) fn take_refusal(&mut self, part: Option<(Address, usize)>) -> Result<()> {
+    pub(super) fn take_refusal(&mut self, part: Option<(ObjectId, usize)>) -> Result<()> {
         let covered = |(refused, _): &mut (_, Error)| part.is_none_or(|part| part == *refused);
         let first = self.refusals.extract_if(.., covered).reduce(|first, _| first);
         first.map_or(Ok(()), |(_, error)| Err(error))
@@ -197,7 +197,7 @@ impl Queue {
     fn post(&mut self, engine: &Engine, endpoint: Endpoint, outcomes: &mut Outcomes) -> Result<()> {
         self.draining &= !self.tickets.is_empty();
         while self.posted.0 < self.entries.len() && self.tickets.len() < DEPTH && !self.draining {
-            match engine.watch(self.post_piece(engine, endpoint)) {
+            match engine.fail_if_fatal(self.post_piece(engine, endpoint)) {
                 Ok(true) => self.steps += 1,
                 Ok(false) => break,
                 Err(error) if error.is_fatal() => return Err(error),

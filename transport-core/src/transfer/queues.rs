@@ -13,8 +13,8 @@ use super::{
 use crate::{
     engine::{Engine, Progress},
     error::Result,
-    memory::Memory,
-    wire::Address,
+    memory::RegionState,
+    wire::ObjectId,
 };
 
 /// How many queues one poll visits, unless they are making progress.
@@ -89,7 +89,7 @@ impl Queues {
     }
 
     #[inline]
-    fn mark_dirty(&mut self, position: usize, memory: &Arc<Memory>, op: &Op) -> &mut Written {
+    fn mark_dirty(&mut self, position: usize, memory: &Arc<RegionState>, op: &Op) -> &mut Written {
         self.last_number += 1;
         let queue = &mut self.queues[position];
         if op.route == Route::Library && !std::mem::replace(&mut queue.held_back, true) {
@@ -100,7 +100,12 @@ impl Queues {
 
     /// Notes a write that has no entry. Says whether it is time to flush.
     #[inline]
-    pub(super) fn count_write(&mut self, position: usize, memory: &Arc<Memory>, op: &Op) -> bool {
+    pub(super) fn count_write(
+        &mut self,
+        position: usize,
+        memory: &Arc<RegionState>,
+        op: &Op,
+    ) -> bool {
         let part = self.mark_dirty(position, memory, op);
         part.count_post();
         part.is_overfull() || self.queues[position].written.has_many()
@@ -113,7 +118,7 @@ impl Queues {
     pub(crate) unsafe fn push(
         &mut self,
         engine: &Engine,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         op: Op,
         completion: Completion,
     ) -> Mark {
@@ -145,7 +150,7 @@ impl Queues {
     pub(super) unsafe fn push_at(
         &mut self,
         position: usize,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         op: Op,
         completion: Completion,
     ) -> Mark {
@@ -162,7 +167,7 @@ impl Queues {
     pub(super) fn push_control(
         &mut self,
         position: usize,
-        (memory, member): (&Arc<Memory>, u32),
+        (memory, member): (&Arc<RegionState>, u32),
         action: Action,
         completion: Completion,
     ) -> Mark {
@@ -174,7 +179,7 @@ impl Queues {
     pub(super) fn push_await(
         &mut self,
         position: usize,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         mark: Mark,
         completion: Completion,
     ) {
@@ -191,7 +196,7 @@ impl Queues {
     }
 
     /// Queues a flush of `region`, or of each, if it has been written since the last one.
-    pub(super) fn start_flush(&mut self, position: usize, region: Option<Address>) -> Mark {
+    pub(super) fn start_flush(&mut self, position: usize, region: Option<ObjectId>) -> Mark {
         for i in 0..self.queues[position].written.0.len() {
             let part = &mut self.queues[position].written.0[i];
             if part.needs_flush() && region.is_none_or(|region| region == part.memory.id) {

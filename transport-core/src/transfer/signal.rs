@@ -19,7 +19,7 @@ use super::{Action, Completion, Mark, Op, Queues, Report, Route, queues::key};
 use crate::{
     backend::Scope,
     engine::Engine,
-    memory::{Memory, Origin},
+    memory::{Origin, RegionState},
 };
 
 /// A signal that later operations must follow, and that is not known to have arrived.
@@ -49,8 +49,8 @@ impl Queues {
     pub(crate) unsafe fn push_signal(
         &mut self,
         engine: &Engine,
-        (region, mut data): (&Arc<Memory>, Op),
-        (signals, mut signal): (&Arc<Memory>, Op),
+        (region, mut data): (&Arc<RegionState>, Op),
+        (signals, mut signal): (&Arc<RegionState>, Op),
         completion: Completion,
     ) -> Mark {
         let peer = data.peer(region);
@@ -122,7 +122,7 @@ impl Queues {
     fn push_order(
         &mut self,
         position: usize,
-        part: (&Arc<Memory>, u32),
+        part: (&Arc<RegionState>, u32),
         flush: bool,
         completion: Completion,
     ) -> Mark {
@@ -142,7 +142,7 @@ impl Queues {
 
 /// Whether later operations can be held back until `signal` has arrived. A store to a neighbour's
 /// mapped memory cannot, and a passive operation must not wait for a request's owner.
-fn may_order_lazily(engine: &Engine, signals: &Memory, signal: &Op) -> bool {
+fn may_order_lazily(engine: &Engine, signals: &RegionState, signal: &Op) -> bool {
     let hinders =
         signal.route == Route::Messages && engine.capabilities(Scope::default()).passive_progress;
     let is_remote = signal.peer(signals) != engine.startup.rank && signals.origin != Origin::Opened;

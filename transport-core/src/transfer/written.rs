@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{memory::Memory, wire::Address};
+use crate::{memory::RegionState, wire::ObjectId};
 
 /// A part is flushed after this many writes, since libraries queue them without limit.
 const MAX_UNFLUSHED: u32 = 4096;
@@ -13,7 +13,7 @@ const MAX_PARTS: usize = 64;
 /// One region's part. The times are the context's entry numbers: a flag would not do, because a
 /// thread must not skip its flush when another thread's has only begun.
 pub(super) struct Written {
-    pub(super) memory: Arc<Memory>,
+    pub(super) memory: Arc<RegionState>,
     pub(super) member: u32,
     written: u64,
     flush_started: u64,
@@ -65,7 +65,7 @@ pub(super) struct WrittenParts(pub(super) Vec<Written>);
 
 impl WrittenParts {
     #[inline]
-    pub(super) fn is_dirty(&self, region: Address) -> bool {
+    pub(super) fn is_dirty(&self, region: ObjectId) -> bool {
         self.0.iter().any(|part| part.memory.id == region && part.is_dirty())
     }
 
@@ -80,19 +80,19 @@ impl WrittenParts {
     }
 
     #[inline]
-    fn position(&self, region: Address) -> Option<usize> {
+    fn position(&self, region: ObjectId) -> Option<usize> {
         self.0.iter().position(|part| part.memory.id == region)
     }
 
     #[inline]
-    pub(super) fn find(&mut self, region: Address) -> Option<&mut Written> {
+    pub(super) fn find(&mut self, region: ObjectId) -> Option<&mut Written> {
         self.0.iter_mut().find(|part| part.memory.id == region)
     }
 
     #[inline]
     pub(super) fn mark_dirty(
         &mut self,
-        memory: &Arc<Memory>,
+        memory: &Arc<RegionState>,
         member: u32,
         now: u64,
     ) -> &mut Written {
@@ -104,7 +104,7 @@ impl WrittenParts {
 
     /// A clean part stays until here, so that a loop of puts and flushes finds it again.
     #[cold]
-    fn add(&mut self, memory: &Arc<Memory>, member: u32) -> usize {
+    fn add(&mut self, memory: &Arc<RegionState>, member: u32) -> usize {
         if self.0.len() >= 4 {
             self.forget_clean();
         }

@@ -106,7 +106,7 @@ pub unsafe fn finish<T>(loan: Loan<'_, T>, start: impl FnOnce() -> Request<bool>
     let released = {
         let mut is_ending = lock(&is_ending);
         *is_ending = true;
-        handle.team.engine().watch(handle.memory.local.release(number))
+        handle.team.engine().fail_if_fatal(handle.memory.local.release(number))
     };
     fence(SeqCst);
     let ending = start();
@@ -117,7 +117,7 @@ pub unsafe fn finish<T>(loan: Loan<'_, T>, start: impl FnOnce() -> Request<bool>
         fence(SeqCst);
         match is_unanimous {
             Ok(true) => reopen(&handle),
-            _ => handle.team.engine().watch(handle.memory.local.borrow(number))?,
+            _ => handle.team.engine().fail_if_fatal(handle.memory.local.borrow(number))?,
         }
         is_unanimous.map(drop)
     })
