@@ -49,6 +49,7 @@ pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
 pub struct Launcher {
     name: &'static str,
     size: Option<usize>,
+    rank: usize,
     protocol: Protocol,
 }
 
@@ -76,10 +77,11 @@ impl Launcher {
 
     fn from_variables(get: impl Fn(&str) -> Option<String>) -> Self {
         if let Some(place) = get(OWN_LAUNCHER) {
-            let size = parse_place(&place).map(|(_, _, size)| size);
+            let (rank, size) = parse_place(&place).map(|(_, rank, size)| (rank, size)).unzip();
             return Self {
                 name: "transport run",
                 size,
+                rank: rank.unwrap_or(0),
                 protocol: Protocol::Pmi { place, own: true },
             };
         }
@@ -96,14 +98,26 @@ impl Launcher {
         } else if found.is_some() {
             Protocol::Foreign
         } else {
-            return Self { name: "no launcher", size: Some(1), protocol: Protocol::Absent };
+            return Self {
+                name: "no launcher",
+                size: Some(1),
+                rank: 0,
+                protocol: Protocol::Absent,
+            };
         };
-        Self { name: found.map_or("a PMI-1 launcher", |&(_, name)| name), size, protocol }
+        let ranks = ["PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+        let rank = ranks.iter().find_map(|variable| get(variable)?.parse().ok()).unwrap_or(0);
+        Self { name: found.map_or("a PMI-1 launcher", |&(_, name)| name), size, rank, protocol }
     }
 
     /// How many ranks the launcher started, if it says. Without a launcher it is one.
     pub fn size(&self) -> Option<usize> {
         self.size
+    }
+
+    /// This process's rank, or 0 if the launcher does not say. For messages before a world starts.
+    pub fn rank(&self) -> usize {
+        self.rank
     }
 
     /// Whether it is `transport run`.

@@ -56,6 +56,7 @@ impl Backend {
             let mut capabilities =
                 describe(&version, engine, startup.ranks_on_machine == startup.size());
             capabilities.any_thread = teams.library().only_thread.is_none();
+            capabilities.progress_thread = teams.library().is_unattended;
             capabilities
         });
         tracing::debug!(library = allocated.library, ?engines, "started the MPI backend");

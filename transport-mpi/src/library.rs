@@ -30,13 +30,20 @@ const NAP: Duration = Duration::from_micros(50);
 pub(crate) struct Library {
     /// Set if the host's thread level lets only this thread call MPI.
     pub(crate) only_thread: Option<ThreadId>,
+    /// Whether it may be called at any time, also while the host calls it.
+    pub(crate) is_unattended: bool,
     pub(crate) limits: Limits,
     watchdog: Watchdog,
 }
 
 impl Library {
     pub(crate) fn new(limits: Limits) -> Result<Self> {
-        Ok(Self { only_thread: None, limits, watchdog: Watchdog::start(limits)? })
+        Ok(Self {
+            only_thread: None,
+            is_unattended: false,
+            limits,
+            watchdog: Watchdog::start(limits)?,
+        })
     }
 
     /// Takes the lock.

@@ -60,7 +60,7 @@ impl Session {
         }
         let lease = Lease::new();
         let (mpi, mut inter, mut rank, mut size) = (library.enter()?, 0, 0, 0);
-        let any_thread = check_thread_level(&mpi, settings, guest)?;
+        let (any_thread, unattended) = check_thread_level(&mpi, settings, guest)?;
         let host = comm();
         // SAFETY: zero is a valid value of every MPI's handle, and Open MPI's for an unknown one.
         if host == constant!(RSMPI_COMM_NULL) || host == unsafe { mem::zeroed() } {
@@ -77,6 +77,7 @@ impl Session {
             return Err(Error::Invalid("cannot adopt an MPI intercommunicator".into()));
         }
         library.only_thread = (!any_thread).then(|| thread::current().id());
+        library.is_unattended = unattended;
         // SAFETY: as above.
         let comm = Guarded::new(unsafe { library.duplicate(Comm(host)) }?);
         let (rank, size) = (rank as usize, size as usize);
@@ -111,7 +112,7 @@ impl fmt::Debug for Session {
 }
 
 /// Refuses what MPI's thread level forbids, and says whether any thread may call.
-fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings, guest: bool) -> Result<bool> {
+fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings, guest: bool) -> Result<(bool, bool)> {
     let (mut level, mut main) = (0, 0);
     // SAFETY: any thread may ask these at any level.
     unsafe {
@@ -130,5 +131,5 @@ fn check_thread_level(mpi: &Mpi<'_>, settings: &Settings, guest: bool) -> Result
                 .into(),
         ));
     }
-    Ok(any_thread)
+    Ok((any_thread, unattended))
 }

@@ -104,6 +104,8 @@ pub struct Capabilities {
     pub modelled: bool,
     /// Threads other than the one that started the backend may call it.
     pub any_thread: bool,
+    /// So may a progress thread, which the host's own calls to the library must not race with.
+    pub progress_thread: bool,
     /// A peer's memory is mapped into this process.
     pub mapped: bool,
     /// Puts, gets, flushes and the atomics not left to the owner complete while the target calls
@@ -132,6 +134,7 @@ impl Capabilities {
             device: String::new(),
             modelled: false,
             any_thread: true,
+            progress_thread: true,
             mapped: false,
             passive_progress: false,
             ordered_puts: false,

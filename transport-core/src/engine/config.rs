@@ -122,6 +122,7 @@ impl Config {
     pub(crate) fn apply(&self, mut capabilities: Capabilities) -> Capabilities {
         capabilities.max_transfer = capabilities.max_transfer.clamp(1, self.max_transfer);
         capabilities.max_atomic_count = capabilities.max_atomic_count.max(1);
+        capabilities.progress_thread &= capabilities.any_thread && !capabilities.modelled;
         let Some(cost) = self.atomics else { return capabilities };
         for &scalar in Scalar::ALL {
             for op in scalar.ops().each() {

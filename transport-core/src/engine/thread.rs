@@ -40,7 +40,7 @@ impl Engine {
             return Ok(());
         }
         let capabilities = self.capabilities(Scope::default());
-        if !capabilities.any_thread || capabilities.modelled {
+        if !capabilities.progress_thread {
             return Err(Error::Unavailable(format!(
                 "TRANSPORT_PROGRESS=thread needs calls from another thread, which {} does not \
                  allow here",

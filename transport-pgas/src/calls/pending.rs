@@ -15,11 +15,16 @@ use super::{Payload, dispatch::catch, runtime::Runtime};
 /// Takes a reply's bytes, or its failure.
 type Complete = Box<dyn FnOnce(Result<&[u8]>) + Send>;
 
+/// The task that watches calls outlives them by this many polls, so a loop of calls starts only one.
+const IDLE_POLLS: u32 = 16;
+
 #[derive(Default)]
 struct Calls {
     /// Each with its target and its handler's name.
     slots: Slab<(usize, Arc<str>, Complete)>,
-    answered: u64,
+    /// Counts replies, polls without a call, and calls that end such a time.
+    steps: u64,
+    idle_polls: u32,
     /// Whether a task is watching them, which gives them a timeout and a warning.
     is_watched: bool,
 }
@@ -58,7 +63,11 @@ impl Runtime {
             drop(unsent);
             return Request::ready(Err(error));
         }
-        if !std::mem::replace(&mut lock(&self.pending.calls).is_watched, true) {
+        let mut calls = lock(&self.pending.calls);
+        calls.steps += u64::from(calls.slots.len() == 1);
+        calls.idle_polls = 0;
+        if !std::mem::replace(&mut calls.is_watched, true) {
+            drop(calls);
             self.watch_calls();
         }
         request
@@ -73,7 +82,7 @@ impl Runtime {
     ) -> Result<()> {
         let mut calls = lock(&self.pending.calls);
         let call = calls.slots.try_remove(slot as usize).filter(|(rank, ..)| *rank == source);
-        calls.answered += 1;
+        calls.steps += 1;
         drop(calls);
         let stray =
             || Error::Protocol(format!("rank {source} has answered a call that it never got"));
@@ -91,7 +100,7 @@ impl Runtime {
             (Watch(Some(self.pending.calls.clone())), self.pending.calls.clone());
         let progress = move || {
             let calls = lock(&calls);
-            Progress::new(calls.answered, calls.slots.iter().next().map(|(_, (rank, ..))| *rank))
+            Progress::new(calls.steps, calls.slots.iter().next().map(|(_, (rank, ..))| *rank))
         };
         drop(extend::wait_async(&self.team, "call", move || Ok(watch.is_over()), progress));
     }
@@ -104,7 +113,10 @@ impl Watch {
     fn is_over(&mut self) -> bool {
         self.0.take_if(|calls| {
             let mut calls = lock(calls);
-            calls.is_watched = !calls.slots.is_empty();
+            if calls.slots.is_empty() {
+                (calls.steps, calls.idle_polls) = (calls.steps + 1, calls.idle_polls + 1);
+            }
+            calls.is_watched = calls.idle_polls < IDLE_POLLS;
             !calls.is_watched
         });
         self.0.is_none()

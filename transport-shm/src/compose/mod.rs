@@ -48,6 +48,7 @@ unsafe impl Transport for Composed {
         }
         let mut local = self.shm.capabilities(scope);
         (local.backend, local.any_thread) = (capabilities.backend, capabilities.any_thread);
+        local.progress_thread = capabilities.progress_thread;
         local
     }
 

@@ -1,0 +1,2 @@
+/* The specification requires this header of extensions. There are none. */
+#include "shmem.h"
