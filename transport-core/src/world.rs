@@ -54,12 +54,18 @@ impl World {
     pub fn finalize(self) -> Result<()> {
         let (team, engine) = (&*self.0.0, self.engine());
         let _span = tracing::info_span!("finalize", rank = self.rank()).entered();
+        let begin = || team.next_sequence().begin(team, Signature::new("finalize"));
+        // Before the finalizers, whose waits would not notice that a rank makes another call.
+        let met = engine.block_on(async {
+            let mut collective = begin().await?;
+            let flushed = flush_all(collective.call).await;
+            collective.agree(Ok(())).await.map(|()| flushed)
+        });
         let finalizers = std::mem::take(&mut *lock(&engine.finalizers));
-        let finalized = finalizers.into_values().map(|run| run()).fold(Ok(()), Result::and);
-        let ended = engine.block_on(async {
-            let mut collective =
-                team.next_sequence().begin(team, Signature::new("finalize")).await?;
-            release_everything(&mut collective).await
+        let ended = met.and_then(|flushed| {
+            let finalized = finalizers.into_values().map(|run| run()).fold(flushed, Result::and);
+            let released = engine.block_on(async { release_everything(&mut begin().await?).await });
+            released.map(|flushed| finalized.and(flushed))
         });
         // From here on nothing of ours calls the backend, which may now block.
         engine.fail(
@@ -68,7 +74,7 @@ impl World {
         let refused_write = ended?;
         engine.wait_for_receiver();
         engine.backend.finalize()?;
-        engine.startup.bootstrap.finalize().and(refused_write).and(finalized)
+        engine.startup.bootstrap.finalize().and(refused_write)
     }
 }
 

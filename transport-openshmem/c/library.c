@@ -1,6 +1,7 @@
 /* Set-up, queries and the heap. */
 #include "runtime.h"
 
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,16 +17,22 @@ static int thread_level;
 /* A program that succeeds without shmem_finalize must not leave while others still use its memory.
  * One that fails is left to the launcher, which ends the job. */
 static void finalize_at_exit(int status, void *) {
-    if (status != 0 || getpid() != owner || transport_shmem_is_aborting()) return;
+    if (status != 0 || getpid() != owner || transport_shmem_is_ending()) return;
     transport_shmem_finalize("exit", true);
     transport_shmem_mpi_end(true);
 }
+
+/* shmem_init reports a failure. */
+__attribute__((constructor(101))) static void watch_forks(void) { transport_shmem_watch_forks(); }
 
 static int init(const char *routine) {
     int32_t mpi_world = 0;
     int level = transport_shmem_init(routine, transport_shmem_mpi_start(&mpi_world) ? &mpi_world : NULL);
     if (level < 0) return 1;
     thread_level = level;
+    /* The launcher may end this PE for another's sake, and whole lines should be out by then. A
+     * buffer of one byte is none. */
+    if (__fbufsize(stdout) != 1 && fflush(stdout) == 0) setlinebuf(stdout);
     /* After the libraries have registered their own handlers, so that it runs before them. */
     if (owner == getpid()) return 0;
     owner = getpid();

@@ -9,7 +9,8 @@
 #include <link.h>
 #include <mpi.h>
 
-static bool started_here, finalize_is_due;
+/* MPI is left to the mpi backend if the program had no use for it at the first shmem_init. */
+static bool started_here, is_left_to_backend, finalize_is_due;
 
 static bool is_running(void) {
     int started, ended;
@@ -18,9 +19,12 @@ static bool is_running(void) {
     return started && !ended;
 }
 
-/* Looks among the symbols of the first object, which is the executable. */
+/* Looks among the symbols of the first object, which is the executable. If this file is linked into
+ * it, they say nothing about the program. */
 static int mentions_mpi_init(struct dl_phdr_info *object, size_t, void *found) {
     for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++) {
+        uintptr_t own = (uintptr_t)&started_here - object->dlpi_addr - header->p_vaddr;
+        if (header->p_type == PT_LOAD && own < header->p_memsz) return *(bool *)found = false, 1;
         if (header->p_type != PT_DYNAMIC) continue;
         uintptr_t names = 0, len = 0;
         for (const ElfW(Dyn) *entry = (void *)(object->dlpi_addr + header->p_vaddr); entry->d_tag; entry++) {
@@ -42,7 +46,8 @@ bool transport_shmem_mpi_start(int32_t *world) {
     bool is_wanted = false;
     PMPI_Initialized(&started);
     dl_iterate_phdr(mentions_mpi_init, &is_wanted);
-    if (is_wanted && !started) {
+    if (is_left_to_backend |= !is_wanted && !started) return false;
+    if (!started) {
         NEXT(MPI_Init_thread)(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
         started_here = true;
     }

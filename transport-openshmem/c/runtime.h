@@ -35,11 +35,12 @@ static inline size_t bytes_of(size_t count, size_t size) {
 
 #pragma GCC visibility push(hidden)
 
-/* library.rs and routine.rs */
+/* library.rs, routine.rs and statics.rs */
+int transport_shmem_watch_forks(void);
 int transport_shmem_init(const char *, const int32_t *mpi_world);
 void transport_shmem_finalize(const char *, bool at_exit);
 bool transport_shmem_is_initialized(void);
-bool transport_shmem_is_aborting(void);
+bool transport_shmem_is_ending(void);
 _Noreturn void transport_shmem_global_exit(const char *, int status);
 
 /* heap.rs */

@@ -168,15 +168,10 @@ unsafe extern "C" fn transport_shmem_pe_quiet(
     count: usize,
 ) {
     context.if_valid(routine, |context| {
-        // Copies, so that no lock is held during the flushes.
-        let contexts = lock(&Library::get()?.contexts);
-        // SAFETY: segments are removed under that lock.
-        let regions = Vec::from_iter(unsafe { context.segments.all() }.map(|it| it.bytes.clone()));
-        drop(contexts);
         // SAFETY: the caller's promise.
-        unsafe { input(pes, count) }?.iter().try_for_each(|&pe| {
-            regions.iter().try_for_each(|region| region.flush(context.world_pe(pe)?))
-        })
+        unsafe { input(pes, count) }?.iter().try_for_each(|&pe| context.world_pe(pe).map(drop))?;
+        // One flush overlaps its round trips, and costs only the PEs that were written to.
+        if count == 0 { Ok(()) } else { context.quiet() }
     });
 }
 

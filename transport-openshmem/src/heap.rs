@@ -1,13 +1,13 @@
 //! The symmetric heap. Every allocation is collective, so the heap can grow by a region when it is
 //! full, and takes or pins no more memory than the program asks for.
 
-use std::{collections::HashMap, ffi::c_int, ops::Range, ptr};
+use std::{collections::HashMap, ffi::c_int, ops::Range, ptr, sync::atomic::Ordering::Relaxed};
 
 use transport::{Error, Max, Result, World, backend::lock, extend::FreeList};
 
 use crate::{
     library::Library,
-    routine::{Routine, say},
+    routine::{IS_ENDING, Routine, say},
     segments::{PAGE, Page, Segment},
     teams::TeamHandle,
 };
@@ -208,6 +208,9 @@ extern "C" fn transport_shmem_reallocate(
     align: usize,
     is_zeroed: bool,
 ) -> *mut u8 {
+    if IS_ENDING.load(Relaxed) {
+        return ptr::null_mut();
+    }
     routine.with(|library| {
         if old.is_null() && size == 0 || !align.is_power_of_two() {
             return Ok(ptr::null_mut());

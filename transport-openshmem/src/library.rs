@@ -20,7 +20,7 @@ use crate::{
     context::Context,
     environment::{BATCHING, Environment, HELP},
     heap::Heap,
-    routine::{IS_ABORTING, Routine, say},
+    routine::{IS_ENDING, Routine, say},
     segments::Segment,
     statics,
     teams::Teams,
@@ -115,13 +115,6 @@ impl Library {
         // SAFETY: it holds no allocation, so the program has no address in it.
         all.for_each(|context| unsafe { context.segments.remove(start) });
     }
-
-    fn end(&self) -> Result<()> {
-        self.world.clone().finalize()?;
-        LIBRARY.store(ptr::null_mut(), Release);
-        // Before the handles go, and with them the pages.
-        statics::make_private()
-    }
 }
 
 fn join(mpi_world: Option<i32>) -> Result<World> {
@@ -166,14 +159,20 @@ extern "C" fn transport_shmem_init(routine: Routine, mpi_world: Option<&i32>) ->
 #[unsafe(no_mangle)]
 extern "C" fn transport_shmem_finalize(routine: Routine, at_exit: bool) {
     let library = LIBRARY.load(Acquire);
-    if at_exit && (library.is_null() || IS_ABORTING.load(Relaxed)) {
+    if IS_ENDING.load(Relaxed) || at_exit && library.is_null() {
         return;
     }
     let mut depth = lock(&DEPTH);
-    let is_last = at_exit || *depth == 1;
-    routine.with(|library| if is_last { library.end() } else { library.world.barrier() });
-    *depth = if is_last { 0 } else { *depth - 1 };
-    if is_last {
+    if !at_exit && *depth != 1 {
+        routine.with(|library| library.world.barrier());
+        return *depth -= 1;
+    }
+    routine.with(|library| library.world.clone().finalize());
+    *depth = 0;
+    LIBRARY.store(ptr::null_mut(), Release);
+    IS_ENDING.store(at_exit, Relaxed);
+    // The program's later exit handlers may still read the heap.
+    if !at_exit {
         // SAFETY: it came from a box, and has been withdrawn.
         drop(unsafe { Box::from_raw(library) });
     }
@@ -185,6 +184,6 @@ extern "C" fn transport_shmem_is_initialized() -> bool {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn transport_shmem_is_aborting() -> bool {
-    IS_ABORTING.load(Relaxed)
+extern "C" fn transport_shmem_is_ending() -> bool {
+    IS_ENDING.load(Relaxed)
 }

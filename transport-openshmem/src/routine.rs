@@ -13,8 +13,9 @@ use transport_bootstrap::{Launcher, report};
 
 use crate::library::Library;
 
-/// Set once the process is on its way out, and must not wait for other PEs.
-pub(crate) static IS_ABORTING: AtomicBool = AtomicBool::new(false);
+/// Set once the library has been ended for the program. Its exit handlers may then still free and
+/// finalize, which does nothing.
+pub(crate) static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 /// The name of the routine that the program has called.
 #[derive(Clone, Copy)]
@@ -70,7 +71,7 @@ fn flush_streams() {
 }
 
 fn end_job(status: c_int) -> ! {
-    IS_ABORTING.store(true, Relaxed);
+    IS_ENDING.store(true, Relaxed);
     flush_streams();
     Library::get().map_or_else(|_| std::process::exit(status), |it| it.world.abort(status))
 }

@@ -24,18 +24,27 @@ use crate::{
     segments::{PAGE, Page, Segment},
 };
 
-/// The addresses whose pages are shared now.
-static SHARED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+/// The variables whose pages are shared now. That lasts beyond `shmem_finalize`, where a private
+/// copy could take more memory than there is.
+static SHARED: Mutex<Vec<Segment>> = Mutex::new(Vec::new());
+
+/// Called as the library is loaded, so that no handler of the program runs on shared pages in a
+/// child. Returns zero, or an error's number.
+#[unsafe(no_mangle)]
+extern "C" fn transport_shmem_watch_forks() -> c_int {
+    static REGISTERED: OnceLock<c_int> = OnceLock::new();
+    // SAFETY: they are plain functions, and this library is never unloaded.
+    *REGISTERED.get_or_init(|| unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child))
+    })
+}
 
 /// Collective.
 pub(crate) fn expose(world: &World) -> Result<Vec<Segment>> {
-    static HANDLERS: OnceLock<c_int> = OnceLock::new();
-    // SAFETY: they are plain functions, and this library is never unloaded.
-    let register =
-        || unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    if let code @ 1.. = *HANDLERS.get_or_init(register) {
+    if let code @ 1.. = transport_shmem_watch_forks() {
         return Err(Error::library("pthread_atfork", io::Error::from_raw_os_error(code)));
     }
+    make_private()?;
     let (me, mut ranges) = (world.rank(), writable_pages());
     let is_neighbour = |pe| pe != me && world.node(pe).ok() == world.node(me).ok();
     let maps = world.capabilities_for(Scope::new(true, false)).mapped;
@@ -64,18 +73,33 @@ fn share(world: &World, range: &Range<usize>) -> Result<Option<Segment>> {
         return Ok(None);
     }
     let (segment, alias) = (Segment::new(&region, range.start)?, alias?);
-    lock(&SHARED).push(range.clone());
     // SAFETY: no other thread writes the variables during `shmem_init`, and no other PE yet.
     unsafe { alias.filled_from(range.start).move_to(range.start) }?;
+    lock(&SHARED).push(segment.clone());
+    forget_registrations(range);
     Ok(Some(segment))
 }
 
-/// Gives the variables private pages again.
-pub(crate) fn make_private() -> Result<()> {
-    let shared = std::mem::take(&mut *lock(&SHARED));
-    // SAFETY: no other thread writes them during `shmem_finalize`, and no other PE any more.
-    shared.iter().try_for_each(|range| unsafe { Mapping::copy_of(range)?.move_to(range.start) })?;
+/// Gives the variables private pages again, in place of those of an earlier initialization.
+fn make_private() -> io::Result<()> {
+    while let Some(range) = shared_ranges().pop() {
+        forget_registrations(&range);
+        // SAFETY: no other thread writes them during `shmem_init`, and no other PE any more.
+        unsafe { Mapping::copy_of(&range)?.move_to(range.start) }?;
+        lock(&SHARED).pop();
+    }
     Ok(())
+}
+
+fn shared_ranges() -> Vec<Range<usize>> {
+    lock(&SHARED).iter().map(|segment| segment.addresses.clone()).collect()
+}
+
+/// The libraries' registration caches do not notice pages that `mremap` replaces, but hook this.
+fn forget_registrations(shared: &Range<usize>) {
+    // SAFETY: shared pages keep their contents. The hooks have run even if the kernel refuses.
+    let _ =
+        unsafe { libc::madvise(shared.start as *mut c_void, shared.len(), libc::MADV_DONTNEED) };
 }
 
 type Copies = io::Result<Vec<(usize, Mapping)>>;
@@ -90,7 +114,7 @@ fn take_copies() -> Copies {
 
 /// The copy is made now, since the parent may go on before the child runs.
 extern "C" fn before_fork() {
-    let shared = lock(&SHARED).clone();
+    let shared = shared_ranges();
     let copies = shared.iter().map(|range| Ok((range.start, Mapping::copy_of(range)?)));
     COPIES.set(Some(ManuallyDrop::new(copies.collect())));
 }
@@ -107,11 +131,13 @@ extern "C" fn in_child() {
         // SAFETY: it runs nothing of the program, which would write to the parent's.
         unsafe { libc::_exit(1) };
     }
-    lock(&SHARED).clear();
+    // Dropping them would free the parent's pages.
+    std::mem::forget(std::mem::take(&mut *lock(&SHARED)));
     Library::forget();
 }
 
-/// Pages that are unmapped when this is dropped. libc maps them, for the registration caches.
+/// Pages that are unmapped when this is dropped. `mremap` is a raw system call, because the
+/// hook of UCX before 1.14 loses its last argument.
 struct Mapping {
     start: *mut c_void,
     len: usize,
@@ -129,7 +155,11 @@ impl Mapping {
     /// A second mapping of the same pages, which fails unless they are shared.
     fn alias(start: *mut c_void, len: usize) -> io::Result<Self> {
         // SAFETY: with an old size of zero, nothing is unmapped.
-        Self::checked(unsafe { libc::mremap(start, 0, len, libc::MREMAP_MAYMOVE) }, len)
+        Self::checked(
+            unsafe { libc::syscall(libc::SYS_mremap, start, 0_usize, len, libc::MREMAP_MAYMOVE) }
+                as _,
+            len,
+        )
     }
 
     fn copy_of(range: &Range<usize>) -> io::Result<Self> {
@@ -157,8 +187,9 @@ impl Mapping {
     unsafe fn move_to(self, address: usize) -> io::Result<()> {
         let (flags, to) = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, address as *mut c_void);
         // SAFETY: the caller's promise.
-        let moved = unsafe { libc::mremap(self.start, self.len, self.len, flags, to) };
-        Self::checked(moved, self.len).map(|moved| std::mem::forget((self, moved)))
+        let moved =
+            unsafe { libc::syscall(libc::SYS_mremap, self.start, self.len, self.len, flags, to) };
+        Self::checked(moved as _, self.len).map(|moved| std::mem::forget((self, moved)))
     }
 }
 

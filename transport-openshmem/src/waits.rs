@@ -127,6 +127,10 @@ unsafe fn wait<T: Number + Ord>(library: &Library, condition: &Condition) -> Res
     if let Some(found) = found {
         return Ok(found);
     }
+    if !library.world.capabilities().progress_thread {
+        // Nothing else sends the writes that the network holds back, and a PE may be waiting for them.
+        library.world.flush()?;
+    }
     if !is_blocking {
         library.world.progress()?;
         // MPI may keep what has arrived in a copy, until the memory is used this way.

@@ -43,6 +43,8 @@ pub trait Pgas: sealed::Sealed {
     /// call answered, also those that handlers make. Then it does what a barrier does.
     ///
     /// It fails on all members if any `body` fails, or a handler has failed on a send.
+    ///
+    /// Once `body` has returned, what this rank's other threads send or call leaves only after the end.
     fn finish<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         calls::finish(self.team(), "finish", body, None)
     }

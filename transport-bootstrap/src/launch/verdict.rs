@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGSEGV};
 pub struct Failure {
     pub(super) kind: Kind,
     pub(super) rank: Option<usize>,
-    status: u8,
+    status: i32,
     text: String,
 }
 
@@ -47,8 +47,7 @@ impl Kind {
 
 impl Failure {
     pub(super) fn new(kind: Kind, status: i32, text: String) -> Self {
-        // A shell keeps the low byte, and a failure must not come out as 0.
-        Self { kind, rank: None, status: (status as u8).max(1), text }
+        Self { kind, rank: None, status, text }
     }
 
     /// How `who` failed, if it did.
@@ -81,7 +80,13 @@ impl Failure {
 
     /// The status to exit with: the rank's own, or 128 plus its signal. Never 0.
     pub fn status(&self) -> u8 {
-        self.status
+        // A shell keeps the low byte, and a failure must not come out as 0.
+        (self.status as u8).max(1)
+    }
+
+    /// Whether a rank has asked to end the job with status 0, which OpenSHMEM takes for success.
+    pub fn is_abort_with_zero(&self) -> bool {
+        (self.kind, self.status) == (Kind::Aborted, 0)
     }
 }
 

@@ -50,10 +50,8 @@ fn run(Options { pes, backend, nodes, bind, mut program }: Options) -> Result<Ex
     job.bind = bind == "cores";
     job.environment.extend(backend.map(|name| ("TRANSPORT_BACKEND".into(), name)));
     job.environment.extend(nodes.map(|nodes| ("TRANSPORT_NODES".into(), nodes.to_string())));
-    Ok(job.run()?.map_or(ExitCode::SUCCESS, |failure| {
-        if failure.status() != 0 {
-            eprintln!("oshrun: {failure}");
-        }
+    Ok(job.run()?.filter(|it| !it.is_abort_with_zero()).map_or(ExitCode::SUCCESS, |failure| {
+        eprintln!("oshrun: {failure}");
         failure.status().into()
     }))
 }

@@ -17,7 +17,7 @@
         shmem_quiet();                                                                             \
         CHECK(old[0] == 3 && old[1] == 4);                                                         \
     }
-SHMEM_EXTENDED_(EXTENDED, )
+EXTENDED_TYPES(EXTENDED, )
 
 #define STANDARD(T, N, ...)                                                                        \
     static void standard##N(void) {                                                                \
@@ -34,7 +34,7 @@ SHMEM_EXTENDED_(EXTENDED, )
         CHECK(old[0] == (T)-2 && old[1] == 0 && old[2] == 0 && total == (T)(me ? 0 : 11 * pes));   \
         CHECK(cells[0] == 5 && cells[1] == 1 && cells[2] == 7);                                    \
     }
-SHMEM_AMO_(STANDARD, )
+AMO_TYPES(STANDARD, )
 
 #define BITWISE_OP(T, op, after)                                                                   \
     {                                                                                              \
@@ -94,10 +94,10 @@ static void threads_count_while_the_heap_changes(void) {
 }
 
 void test_atomics(void) {
-    SHMEM_EXTENDED_(RUN, extended)
-    SHMEM_AMO_(RUN, standard)
-    SHMEM_BITWISE_(BITWISE, )
-    SHMEM_INTS_(DEPRECATED, )
+    EXTENDED_TYPES(RUN, extended)
+    AMO_TYPES(RUN, standard)
+    BITWISE_TYPES(BITWISE, )
+    INTS(DEPRECATED, )
     locks_exclude();
     threads_count_while_the_heap_changes();
 }

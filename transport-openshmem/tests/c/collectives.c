@@ -19,7 +19,7 @@ enum { ROOM = 128 };
         CHECK(!shmem_min_reduce(WORLD, out, in, 1) && *out == least);                              \
         CHECK(!shmem_max_reduce(WORLD, in, in, 1) && *in == most);                                 \
     }
-SHMEM_RMA_(MOVEMENTS, )
+RMA_TYPES(MOVEMENTS, )
 
 #define ARITHMETIC(T, N, ...)                                                                      \
     static void arithmetic##N(void) {                                                              \
@@ -30,7 +30,7 @@ SHMEM_RMA_(MOVEMENTS, )
         CHECK(!shmem_sum_inscan(WORLD, out, in, 2) && out[0] == (T)((me + 1) * (me + 2) / 2));     \
         CHECK(!shmem_sum_exscan(WORLD, in, in, 2) && in[1] == (T)(2 * me));                        \
     }
-SHMEM_ARITHMETIC_(ARITHMETIC, )
+ARITHMETIC_TYPES(ARITHMETIC, )
 
 #define LOGICAL(T, N, ...)                                                                         \
     {                                                                                              \
@@ -77,8 +77,8 @@ void test_collectives(void) {
     static char in[3] = "ab", out[ROOM];
     CHECK(!shmem_fcollectmem(WORLD, out, in, 2) && out[2 * pes - 1] == 'b');
     CHECK(!shmem_broadcastmem(WORLD, NULL, NULL, 0, 0) && !shmem_int_sum_reduce(WORLD, NULL, NULL, 0));
-    SHMEM_RMA_(RUN, movements)
-    SHMEM_ARITHMETIC_(RUN, arithmetic)
-    SHMEM_LOGICAL_(LOGICAL, )
+    RMA_TYPES(RUN, movements)
+    ARITHMETIC_TYPES(RUN, arithmetic)
+    LOGICAL_TYPES(LOGICAL, )
     active_sets();
 }

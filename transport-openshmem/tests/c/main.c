@@ -4,9 +4,18 @@
 int me, pes, left, right;
 static long kept = 5;
 
+static void *block;
+
+/* It is registered before the library's own handler, and so runs after that. */
+static void clean_up(void) {
+    shmem_free(block);
+    shmem_finalize();
+}
+
 int main(void) {
     int initialized = 1, provided = -1, major, minor;
     char name[SHMEM_MAX_NAME_LEN];
+    atexit(clean_up);
     shmem_query_initialized(&initialized);
     CHECK(!initialized && shmem_init_thread(SHMEM_THREAD_MULTIPLE, &provided) == 0);
     shmem_init();
@@ -35,6 +44,8 @@ int main(void) {
     CHECK(kept == 5 + left);
     /* This one ends at exit. */
     start_pes(0);
+    block = shmalloc(1);
     CHECK(shmem_long_g(&kept, right) == 5 + me);
+    test_progress();
     if (me == 0) printf("ok: every family of routines on %d PE(s)\n", pes);
 }

@@ -1,9 +1,14 @@
 #include "check.h"
 
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static long variable = 7;
+static int is_child;
+
+static void note_child(void) { is_child = 1; }
+__attribute__((constructor)) static void register_early(void) { pthread_atfork(NULL, NULL, note_child); }
 
 static void heap_grows_and_blocks_keep_their_place_on_every_pe(void) {
     size_t sizes[] = {1, 1000, 3 << 20, 100, 9 << 20}, alignments[] = {8, 4096, 64, 2 << 20, 8192};
@@ -58,11 +63,11 @@ static void forked_child_has_variables_of_its_own(void) {
     pid_t child = fork();
     if (child == 0) {
         usleep(1000);
-        exit(variable++ == 1 ? 0 : 1);
+        _exit(variable++ == 1 && is_child ? 0 : 1);
     }
     variable = 10;
     int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0 && variable == 10);
+    CHECK(waitpid(child, &status, 0) == child && status == 0 && variable == 10 && !is_child);
     shmem_barrier_all();
     CHECK(shmem_long_g(&variable, right) == 10);
 }

@@ -30,9 +30,9 @@ static shmem_ctx_t ctx;
         T seen[] = {mine[0], 2, 9, 2, 5, 4, 5, 0, 4, 5, 3};                                        \
         for (int i = 0; i < 11; i++) CHECK(got[i] == seen[i]);                                     \
     }
-SHMEM_RMA_(TYPED, )
+RMA_TYPES(TYPED, )
 
-#define SIZED(bits, ...)                                                                           \
+#define SIZED(bits)                                                                                \
     {                                                                                              \
         enum { SIZE = bits / 8 };                                                                  \
         static char cells[6][SIZE];                                                                \
@@ -76,8 +76,8 @@ static void long_and_empty_transfers(void) {
 void test_transfers(void) {
     CHECK(shmem_ctx_create(SHMEM_CTX_PRIVATE, &ctx) == 0);
     shmem_ctx_session_start(ctx, SHMEM_CTX_SESSION_BATCH, &(shmem_ctx_session_config_t){100}, SHMEM_CTX_SESSION_TOTAL_OPS);
-    SHMEM_RMA_(RUN, transfers)
-    SHMEM_SIZES_(SIZED, )
+    RMA_TYPES(RUN, transfers)
+    SIZED(8) SIZED(16) SIZED(32) SIZED(64) SIZED(128)
     shmem_ctx_session_stop(ctx);
     long_and_empty_transfers();
     shmem_ctx_destroy(ctx);

@@ -25,13 +25,16 @@
         for (int i = 0; i < 200; i++) seen |= 1u << shmem_test_any_vector(cells, 4, NULL, SHMEM_CMP_EQ, values); \
         CHECK(seen == 15);                                                                         \
     }
-SHMEM_WAIT_(TYPED, )
+WAIT_TYPES(TYPED, )
 
-void test_waits(void) { SHMEM_WAIT_(RUN, waits) }
+void test_waits(void) { WAIT_TYPES(RUN, waits) }
 
 /* Between its writes, no PE calls the library: it spins on its own memory. */
 void test_progress(void) {
     static volatile long flag, counter, block[1000];
+    static volatile long served;
+    flag = counter = block[999] = served = 0;
+    shmem_barrier_all();
     for (long turn = 1; turn <= 3; turn++) {
         long data[1000] = {[999] = turn};
         shmem_long_p((long *)&flag, turn, right);
@@ -42,7 +45,6 @@ void test_progress(void) {
         while (block[999] < turn) {}
         shmem_barrier_all();
     }
-    static volatile long served;
     if (me > 0) CHECK(shmem_long_g((long *)&flag, 0) == 3 && shmem_long_atomic_fetch_inc((long *)&served, 0) < pes);
     else while (served < pes - 1) {}
     shmem_barrier_all();

@@ -12,7 +12,10 @@ use super::{
     halos::Halos,
     slices,
 };
-use crate::{Object, calls::Traffic};
+use crate::{
+    Object,
+    calls::{Traffic, free_dropped},
+};
 
 pub(super) const MAX_DIMENSIONS: usize = 32;
 
@@ -57,11 +60,12 @@ impl<'a, T: Element> ArrayBuilder<'a, T> {
         let Self { team, shape, distributions, grid, halo, .. } = &self;
         let name = type_name::<T>();
         let detail = format!("of {shape:?} {name}, {distributions:?}, grid {grid:?}, halo {halo}");
+        free_dropped(team, "array", &detail)?;
         let geometry = self.geometry();
         let cells = geometry
             .as_ref()
             .map_err(Clone::clone)
-            .and_then(|geometry| Cells::zeroed(geometry.block(team.rank()).len(), team.rank()));
+            .and_then(|geometry| Cells::zeroed(team, geometry));
         let cells = Object::agree(team, ("array", detail), cells, Traffic::Awaited)?;
         let geometry = geometry?;
         let block = geometry.block(team.rank());

@@ -2,10 +2,12 @@
 
 use std::{marker::PhantomData, slice};
 
-use transport_core::{Element, Error, Result, extend, pages::Pages};
+use transport_core::{Element, Error, Result, Team, extend, pages::Pages};
+
+use super::geometry::Geometry;
 
 /// Smaller blocks are not worth asking the system about.
-const UNCHECKED_BYTES: usize = 16 << 20;
+const UNCHECKED_BYTES: u128 = 16 << 20;
 
 pub(super) struct Cells<T> {
     pages: Pages,
@@ -14,15 +16,22 @@ pub(super) struct Cells<T> {
 }
 
 impl<T: Element> Cells<T> {
-    pub(super) fn zeroed(len: usize, rank: usize) -> Result<Self> {
+    pub(super) fn zeroed(team: &Team, geometry: &Geometry) -> Result<Self> {
         const { assert!(size_of::<T>() > 0, "elements must not be zero-sized") };
         const { assert!(align_of::<T>() <= 4096, "elements can be aligned to a page at most") };
-        let bytes = len as u128 * size_of::<T>() as u128;
+        let (rank, len) = (team.rank(), geometry.block(team.rank()).len());
+        let bytes_at = |rank| geometry.block(rank).len() as u128 * size_of::<T>() as u128;
+        let bytes = bytes_at(rank);
         let refuse = |reason| Error::TooLarge { rank, bytes, reason };
-        let available = (bytes > UNCHECKED_BYTES as u128).then(extend::available_memory).flatten();
-        let limit = available.unwrap_or(u128::MAX).min(isize::MAX as u128);
-        if bytes > limit {
-            return Err(refuse(format!("{limit} bytes are available")));
+        if bytes > UNCHECKED_BYTES {
+            let is_near = |&other: &usize| team.node(other).ok() == team.node(rank).ok();
+            let total: u128 = (0..team.size()).filter(is_near).map(bytes_at).sum();
+            let available = extend::available_memory().unwrap_or(isize::MAX as u128);
+            if total > available {
+                return Err(refuse(format!(
+                    "its machine has {available} bytes available for {total}"
+                )));
+            }
         }
         let pages =
             Pages::huge((bytes as usize).max(1)).map_err(|error| refuse(error.to_string()))?;

@@ -34,7 +34,7 @@ use crate::{Handler, Object, PlainVec};
 /// An array of one or more dimensions that is spread over a team, and used by global indices.
 ///
 /// Other ranks' reads and writes are done by the owner, inside any of its waits. The memory is freed
-/// by the team's next new array or object, or `finish`, after every member has dropped the array.
+/// by the team's next new array or `finish` after every member has dropped the array.
 #[doc(alias("global array", "coarray", "dist_array"))]
 pub struct Array<T> {
     cells: Object<Cells<T>>,

@@ -14,6 +14,7 @@ use super::{
     Traffic,
     envelope::{Envelope, Origin},
     runtime::Runtime,
+    state::this_thread,
 };
 
 /// Handlers that keep sending to their own rank must leave the network its turn.
@@ -30,6 +31,8 @@ pub(super) type Run = Box<dyn FnMut(&Arc<Runtime>, u16, &mut Slices<'_>) -> Resu
 pub(super) struct Table {
     pub(super) objects: Slab<ObjectEntry>,
     pub(super) handlers: Slab<HandlerEntry>,
+    /// The thread that last ran any.
+    last_thread: Option<usize>,
 }
 
 pub(super) struct ObjectEntry {
@@ -92,6 +95,10 @@ impl Runtime {
     }
 
     fn dispatch(self: &Arc<Self>, table: &mut Table, mut messages: Slices<'_>) -> Result<()> {
+        // What handlers send keeps its order, whichever thread has run them.
+        if table.last_thread.replace(this_thread()).is_some_and(|last| last != this_thread()) {
+            self.stream.flush_all()?;
+        }
         while let Some((source, message)) = messages.front(false)? {
             let (slot, reply) = match Envelope::open(message)? {
                 (Envelope::Reply { slot }, value) => (slot, Ok(value)),

@@ -27,11 +27,23 @@ pub(crate) fn finish<R>(
     let result = body();
     let vote = result.as_ref().map(drop).map_err(Clone::clone);
     match Runtime::of(team) {
-        _ if vote.as_ref().is_err_and(Error::is_fatal) => vote,
+        _ if vote.as_ref().is_err_and(Error::is_fatal) => {
+            vote.inspect_err(|it| team.fail(it.clone()))
+        }
         Some(runtime) => runtime.finish(call, vote, work),
         None => runtime::agree(team, call, "at its end", vote.and(team.flush()), &mut []),
     }
     .and(result)
+}
+
+/// Frees the arrays that every member has dropped. Collective, and fails unless all pass the same.
+pub(crate) fn free_dropped(team: &Team, call: &'static str, detail: &str) -> Result<()> {
+    let runtime = Runtime::of(team);
+    let mut unused = runtime.as_ref().map_or(Vec::new(), |it| it.unused_objects(Traffic::Awaited));
+    runtime::agree(team, call, detail, Ok(()), &mut unused)?;
+    runtime.inspect(|runtime| _ = runtime.free_objects(&unused));
+    // So that what follows finds the memory that the neighbours have freed.
+    if unused.contains(&1) { team.sync() } else { Ok(()) }
 }
 
 impl Runtime {
@@ -75,7 +87,7 @@ impl Runtime {
     }
 
     /// For each object, 1 if this rank has no handle to it, and its traffic is within `traffic`.
-    pub(super) fn unused_objects(&self, traffic: Traffic) -> Vec<u8> {
+    fn unused_objects(&self, traffic: Traffic) -> Vec<u8> {
         let table = lock(&self.table);
         let unused = table.objects.iter().map(|(_, object)| {
             let is_quiet = traffic == Traffic::Any || object.traffic == traffic;
@@ -85,7 +97,7 @@ impl Runtime {
     }
 
     /// Frees the objects that all members have found unused, and says whether none is left.
-    pub(super) fn free_objects(&self, unused: &[u8]) -> bool {
+    fn free_objects(&self, unused: &[u8]) -> bool {
         let (mut table, mut unused) = (lock(&self.table), unused.iter());
         table.objects.retain(|_, _| unused.next() != Some(&1));
         let orphans = table.handlers.iter().filter(|(_, it)| !table.objects.contains(it.object));

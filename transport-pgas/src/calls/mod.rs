@@ -16,7 +16,7 @@ mod runtime;
 mod state;
 
 pub use call::Call;
-pub(crate) use finish::{IdleWork, finish};
+pub(crate) use finish::{IdleWork, finish, free_dropped};
 pub use handler::Handler;
 pub use object::Object;
 pub(crate) use object::Traffic;

@@ -49,10 +49,8 @@ impl<S: Send + 'static> Object<S> {
     ) -> Result<Self> {
         runtime::check_may_wait()?;
         let runtime = Runtime::of(team).map_or_else(|| Runtime::open(team, call), Ok)?;
-        let mut unused = runtime.unused_objects(Traffic::Awaited);
         let vote = state.as_ref().map(drop).map_err(Clone::clone);
-        runtime::agree(team, call, detail, vote, &mut unused)?;
-        runtime.free_objects(&unused);
+        runtime::agree(team, call, detail, vote, &mut [])?;
         let (state, handles) = (Arc::new(State::new(state?)), Arc::new(()));
         let entry = ObjectEntry { handles: handles.clone(), traffic };
         let number = lock(&runtime.table).objects.insert(entry);
@@ -70,6 +68,8 @@ impl<S: Send + 'static> Object<S> {
 
     /// Lends this rank's state to `access`. No handler runs meanwhile, so `access` must not wait:
     /// a request's `wait` is an error, and any other blocking call fails the world.
+    ///
+    /// Borrows may nest. Between two teams, threads and handlers must nest them in one order.
     pub fn with<R>(&self, access: impl FnOnce(&mut S) -> R) -> Result<R> {
         let _turn = runtime::may_wait().then(|| lock(&self.runtime.table));
         let _forbidden = runtime::forbid_waits("`with`");

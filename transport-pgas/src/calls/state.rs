@@ -21,8 +21,7 @@ impl<S> State<S> {
     /// Waits for any other thread, and is an error if this one has the state already.
     #[inline]
     pub(crate) fn with<R>(&self, access: impl FnOnce(&mut S) -> R) -> Result<R> {
-        thread_local!(static MARKER: u8 = const { 0 });
-        let thread = MARKER.with(|marker| std::ptr::from_ref(marker).addr());
+        let thread = this_thread();
         if self.holder.load(Relaxed) == thread {
             let reason = "the object's state is borrowed already, by `with` or by a handler";
             return Err(Error::Invalid(reason.into()));
@@ -32,6 +31,13 @@ impl<S> State<S> {
         let _held = Held(&self.holder);
         Ok(access(&mut value))
     }
+}
+
+/// Never zero.
+#[inline]
+pub(super) fn this_thread() -> usize {
+    thread_local!(static MARKER: u8 = const { 0 });
+    MARKER.with(|marker| std::ptr::from_ref(marker).addr())
 }
 
 struct Held<'a>(&'a AtomicUsize);

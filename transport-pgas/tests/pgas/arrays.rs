@@ -201,3 +201,12 @@ fn bad_shapes_and_indices_are_errors_that_lose_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn blocks_that_fit_in_memory_only_one_by_one_are_refused() {
+    let len = transport::extend::available_memory().unwrap() as usize * 2;
+    on("shm").test(4, |world| {
+        assert_refused(world.array::<u8>(len).build(), &["bytes available"]);
+        Ok(())
+    });
+}

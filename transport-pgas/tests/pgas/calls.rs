@@ -205,3 +205,28 @@ fn teams_have_objects_of_their_own() {
         world.finish(|| Ok(()))
     });
 }
+
+#[test]
+fn what_a_handler_passes_on_keeps_its_order_whichever_thread_runs_it() {
+    on("shm").set("TRANSPORT_PROGRESS", "thread").set("TRANSPORT_BUFFER", 1000).test(3, |world| {
+        let next = world.object(0_u32)?;
+        let check = next.handler("check", |next, number: u32| {
+            assert_eq!(std::mem::replace(next, number + 1), number);
+            Ok(())
+        })?;
+        // It sends little, so that its buffers stay open.
+        let pass = world
+            .object(())?
+            .handler("pass", move |(), (number, _): (u32, String)| check.send(2, number))?;
+        world.finish(|| {
+            (0..20_000).try_for_each(|number| match world.rank() {
+                0 => pass.send(1, (number, "x".repeat(500))),
+                _ if number % 500 == 0 => {
+                    thread::sleep(std::time::Duration::from_millis(2));
+                    world.progress().map(drop)
+                }
+                _ => Ok(()),
+            })
+        })
+    });
+}

@@ -107,3 +107,14 @@ fn a_value_past_the_limit_is_refused_before_it_is_read() {
 fn a_barrier_inside_with_fails_the_world_and_does_not_hang() {
     on("sim:infiniband").test(2, |world| world.object(())?.with(|()| world.barrier())?);
 }
+
+#[test]
+fn a_rank_that_ends_early_is_noticed_although_it_has_objects() {
+    let ended =
+        on("shm").set("TRANSPORT_CHECK", 0).set("TRANSPORT_TIMEOUT", 20).try_test(2, |world| {
+            let _array = world.array::<u8>(10).build()?;
+            if world.rank() == 0 { Ok(()) } else { world.barrier() }
+        });
+    let error = ended.unwrap_err().to_string();
+    assert!(error.contains("finalize") && !error.contains("timed out"), "{error}");
+}
