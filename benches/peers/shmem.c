@@ -1,4 +1,4 @@
-/* OpenSHMEM: put with quiet, get and fetch-add on the symmetric heap. */
+/* OpenSHMEM: put with quiet, get and fetch-add on the symmetric heap, and the barrier. */
 #include "peer.h"
 
 #include <shmem.h>
@@ -19,7 +19,9 @@ int main(int argc, char **argv) {
 
     double value = 0;
     bool right = true;
-    if (rank != 0) {
+    if (peer_is(args, "barrier")) {
+        value = PEER_TIME(steps, shmem_barrier_all());
+    } else if (rank != 0) {
         /* The target serves from the barrier below. */
     } else if (peer_is(args, "put-latency")) {
         value = PEER_TIME(steps, shmem_putmem(remote, local, bytes, target); shmem_quiet());

@@ -69,6 +69,6 @@ DEFINE(uint64_t, shmem_signal_fetch, const uint64_t *sig_addr) {
     OLD_FETCH(T, N##_fadd, ADD, value, 0, T *dest, T value)                                        \
     OLD_UPDATE(T, N##_add, ADD, value, T *dest, T value)
 
-SHMEM_OLD_EXTENDED_(OLD_EXTENDED, )
-SHMEM_INTS_(OLD_STANDARD, )
+SHMEM_EXTENDED_(OLD_EXTENDED, )
+SHMEM_AMO_(OLD_STANDARD, )
 OLD_FETCH(long, _swap, SWAP, value, 0, long *dest, long value)

@@ -1,7 +1,8 @@
 //! Runs the Rust code in the README and in `docs/` as tests.
 
 macro_rules! pages {
-    ($($name:ident: $path:literal,)*) => {$(
+    ($($(#[$only:meta])? $name:ident: $path:literal,)*) => {$(
+        $(#[$only])?
         #[doc = include_str!(concat!("../../", $path))]
         mod $name {}
     )*};
@@ -10,6 +11,8 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     aggregation: "docs/aggregation.md",
+    #[cfg(feature = "pgas")]
+    calls_and_arrays: "docs/calls-and-arrays.md",
     embedding: "docs/embedding.md",
     guide: "docs/guide.md",
     simulator: "docs/simulator.md",

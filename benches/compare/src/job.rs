@@ -12,6 +12,7 @@ pub(crate) enum Program {
     OpenMpiApplications,
     Mpich,
     Shmem,
+    ShmemOnTransport,
     Ofi,
     Ucx,
     Bare,

@@ -39,6 +39,9 @@ struct Args {
     /// The `transport` command built on MPICH
     #[arg(long, default_value = "target/mpich/release/transport")]
     transport_mpich: PathBuf,
+    /// Where our OpenSHMEM is installed
+    #[arg(long, default_value = "target/release/openshmem")]
+    openshmem: PathBuf,
     /// Print the names of the rows and plots, and measure nothing
     #[arg(long)]
     list: bool,
@@ -68,7 +71,13 @@ fn compare(args: &Args, plan: &Plan) -> Result<()> {
     keep_to_two_cores()?;
     let peers = args.output.join("peers");
     fs::create_dir_all(&peers).map_err(|error| format!("{}: {error}", peers.display()))?;
-    let programs = Programs::build(plan.jobs(), &args.transport, &args.transport_mpich, &peers)?;
+    let programs = Programs::build(
+        plan.jobs(),
+        &args.transport,
+        &args.transport_mpich,
+        &args.openshmem,
+        &peers,
+    )?;
     let samples = measure(plan, &programs, args.rounds.get())?;
 
     let report = Report::new(plan, &samples, args.rounds.get());

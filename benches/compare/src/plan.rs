@@ -2,7 +2,7 @@
 
 use crate::{
     job::{
-        Job,
+        Job, Program,
         Reading::{self, Field},
     },
     network::{
@@ -41,6 +41,7 @@ impl Plan {
         plan.relaying();
         plan.calls();
         plan.applications();
+        plan.openshmem();
         plan.scaling();
         plan.size_sweeps();
         plan
@@ -268,6 +269,23 @@ impl Plan {
                 let name = format!("{} stencil, {1} x {1}", network.name, 1 << scale);
                 self.row(name, ours, theirs.into(), 1.0);
             }
+        }
+    }
+
+    fn openshmem(&mut self) {
+        self.table = "One OpenSHMEM program on shm";
+        let latencies = LATENCIES.map(|bench| (SHMEM, bench, 2.0));
+        for (network, bench, ratio) in
+            latencies.into_iter().chain([(SHMEM.collective(), "barrier", 1.3)])
+        {
+            let theirs = network.theirs(Transfer(bench, 8));
+            let ours = Job { program: Program::ShmemOnTransport, ..theirs.clone() };
+            self.row(
+                format!("OpenSHMEM {bench}"),
+                ours,
+                vec![("Open MPI's".into(), theirs)],
+                ratio,
+            );
         }
     }
 

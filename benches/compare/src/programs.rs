@@ -27,7 +27,10 @@ const EVERYWHERE: Environment = &[
 const TIMEOUT_SECONDS: &str = "60";
 
 /// Where each program that the plan needs is.
-pub(crate) struct Programs(BTreeMap<Program, PathBuf>);
+pub(crate) struct Programs {
+    paths: BTreeMap<Program, PathBuf>,
+    oshrun: String,
+}
 
 impl Programs {
     /// Compiles the peers that `jobs` need into `directory`.
@@ -35,6 +38,7 @@ impl Programs {
         jobs: impl Iterator<Item = &'a Job>,
         transport: &Path,
         transport_on_mpich: &Path,
+        openshmem: &Path,
         directory: &Path,
     ) -> Result<Self> {
         let mut paths = BTreeMap::new();
@@ -52,6 +56,9 @@ impl Programs {
                 }
                 Program::Mpich => compile("mpicc.mpich", "mpi.c", None, peer)?,
                 Program::Shmem => compile("oshcc", "shmem.c", None, peer)?,
+                Program::ShmemOnTransport => {
+                    compile(&openshmem.join("bin/oshcc").to_string_lossy(), "shmem.c", None, peer)?
+                }
                 Program::Ofi => compile("cc", "ofi.c", Some("libfabric"), peer)?,
                 Program::Ucx => compile("cc", "ucx.c", Some("ucx"), peer)?,
                 Program::Bare => compile("cc", "bare.c", None, peer)?,
@@ -59,7 +66,7 @@ impl Programs {
             let found = path.canonicalize().map_err(|e| format!("{}: {e}", path.display()))?;
             paths.insert(job.program, found);
         }
-        Ok(Self(paths))
+        Ok(Self { paths, oshrun: openshmem.join("bin/oshrun").to_string_lossy().into() })
     }
 
     pub(crate) fn run(&self, job: &Job) -> Result<Figure> {
@@ -93,11 +100,12 @@ impl Programs {
                 &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &ranks]
             }
             Program::Shmem => &["oshrun", "--oversubscribe", "--bind-to", "none", "-n", &ranks],
+            Program::ShmemOnTransport => &[&self.oshrun, "--bind", "none", "-n", &ranks],
             Program::Mpich => &["mpiexec.mpich", "-iface", "lo", "-n", &ranks],
             _ => &[],
         };
         let mut words: Vec<_> = launcher.iter().map(OsString::from).collect();
-        words.push(self.0[&job.program].clone().into());
+        words.push(self.paths[&job.program].clone().into());
         words.extend(job.args.iter().map(OsString::from));
         words
     }

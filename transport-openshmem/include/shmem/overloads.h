@@ -102,8 +102,8 @@ SHMEM_ARITHMETIC_DISTINCT_(SHMEM_TEAM_OVERLOAD_, _sum_reduce)
 SHMEM_ARITHMETIC_DISTINCT_(SHMEM_TEAM_OVERLOAD_, _prod_reduce)
 SHMEM_ARITHMETIC_DISTINCT_(SHMEM_TEAM_OVERLOAD_, _sum_inscan)
 SHMEM_ARITHMETIC_DISTINCT_(SHMEM_TEAM_OVERLOAD_, _sum_exscan)
-SHMEM_OLD_EXTENDED_(SHMEM_OLD_EXTENDED_OVERLOADS_, )
-SHMEM_INTS_(SHMEM_OLD_OVERLOADS_, )
+SHMEM_EXTENDED_DISTINCT_(SHMEM_OLD_EXTENDED_OVERLOADS_, )
+SHMEM_AMO_DISTINCT_(SHMEM_OLD_OVERLOADS_, )
 
 inline int shmem_sync(shmem_team_t team) { return shmem_team_sync(team); }
 inline void shmem_signal_add(shmem_ctx_t ctx, uint64_t *sig_addr, uint64_t signal, int pe) {

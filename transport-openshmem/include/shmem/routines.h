@@ -191,8 +191,8 @@ long SHMEM_NAME_(shmem_swap)(long *dest, long value, int pe);
     SHMEM_DECLARE_(void, N##_inc, T *dest, int pe)                                                  \
     SHMEM_DECLARE_(T, N##_fadd, T *dest, T value, int pe)                                           \
     SHMEM_DECLARE_(void, N##_add, T *dest, T value, int pe)
-SHMEM_OLD_EXTENDED_(SHMEM_OLD_EXTENDED_ATOMICS_, )
-SHMEM_INTS_(SHMEM_OLD_ATOMICS_, )
+SHMEM_EXTENDED_(SHMEM_OLD_EXTENDED_ATOMICS_, )
+SHMEM_AMO_(SHMEM_OLD_ATOMICS_, )
 
 #define SHMEM_ACTIVE_SET_ int PE_start, int logPE_stride, int PE_size
 #define SHMEM_ON_SET_(name, ...)                                                                   \

@@ -55,8 +55,7 @@
     SHMEM_LOGICAL_DISTINCT_(X, __VA_ARGS__) SHMEM_UNARROW_(X, __VA_ARGS__)                         \
     SHMEM_UWIDE_(X, __VA_ARGS__) X(size_t, _size, __VA_ARGS__)
 
-/* The deprecated atomics, and reductions over active sets. */
-#define SHMEM_OLD_EXTENDED_(X, ...) SHMEM_INTS_(X, __VA_ARGS__) SHMEM_FLOATS_(X, __VA_ARGS__)
+/* The deprecated reductions over active sets. */
 #define SHMEM_OLD_LOGICAL_(X, ...) SHMEM_INTS_(X, __VA_ARGS__) X(short, _short, __VA_ARGS__)
 #define SHMEM_OLD_ORDERED_(X, ...)                                                                 \
     SHMEM_OLD_LOGICAL_(X, __VA_ARGS__) SHMEM_FLOATS_(X, __VA_ARGS__)                               \

@@ -97,7 +97,7 @@ void test_atomics(void) {
     EXTENDED_TYPES(RUN, extended)
     AMO_TYPES(RUN, standard)
     BITWISE_TYPES(BITWISE, )
-    INTS(DEPRECATED, )
+    AMO_TYPES(DEPRECATED, )
     locks_exclude();
     threads_count_while_the_heap_changes();
 }
