@@ -125,7 +125,7 @@ impl Drop for Running<'_> {
 
 /// Reads the clock after each slow step, and ever more rarely after quick ones.
 #[derive(Default)]
-struct ClockSampler {
+pub(crate) struct ClockSampler {
     last: Option<Duration>,
     stride: u32,
     skipped: u32,
@@ -133,11 +133,13 @@ struct ClockSampler {
 
 impl ClockSampler {
     /// Counts a step, and says whether a millisecond has passed since the last reading.
-    fn is_slow(&mut self, team: &Team) -> bool {
+    #[inline(always)]
+    pub(crate) fn is_slow(&mut self, team: &Team) -> bool {
         self.skipped += 1;
-        if self.skipped < self.stride {
-            return false;
-        }
+        self.skipped >= self.stride && self.read(team)
+    }
+
+    fn read(&mut self, team: &Team) -> bool {
         let now = team.now();
         let is_slow =
             self.last.replace(now).is_some_and(|last| now >= last + Duration::from_millis(1));

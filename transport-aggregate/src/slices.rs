@@ -6,7 +6,8 @@ use transport_core::Result;
 
 use crate::{
     aggregator::Aggregator,
-    protocol::{Format, Segment, Tag, malformed},
+    protocol::{Format, Router, Segment, Tag, malformed},
+    receiver::ClockSampler,
 };
 
 /// The pieces so far of long slices, by their source and number.
@@ -57,7 +58,7 @@ impl<'a> Slices<'a> {
     pub fn visit(&mut self, mut take: impl FnMut(usize, &'a [u8]) -> Result<bool>) -> Result<()> {
         let (mut rest, head) = (self.records, self.head);
         let word = |bytes: &[u8]| bytes.first_chunk().map(|word| u64::from_le_bytes(*word));
-        let mask = (1 << (8 * head)) - 1;
+        let (mask, mut clock) = ((1 << (8 * head)) - 1, ClockSampler::default());
         while !rest.is_empty() {
             let ((source, stride), first) = (self.parse(rest)?, word(rest).unwrap_or(0));
             // While the heads are alike, finding the next slice does not wait for a load.
@@ -69,6 +70,10 @@ impl<'a> Slices<'a> {
                     return Ok(());
                 }
                 (rest, self.records) = (after, after);
+                // A buffer holds many, and other ranks must not take their time for a stall.
+                if clock.is_slow(self.aggregator.team()) {
+                    self.aggregator.drive(Router::note_receive)?;
+                }
                 if word(rest).is_none_or(|next| (next ^ first) & mask != 0) {
                     break;
                 }

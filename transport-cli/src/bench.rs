@@ -56,7 +56,7 @@ fn figure(value: Option<f64>) -> String {
 }
 
 fn align(cells: &[String], headings: &[String]) -> String {
-    let cell = |(cell, heading): (_, &String)| format!("{cell:>0$}", heading.len().max(10) + 2);
+    let cell = |(cell, heading): (_, &String)| format!(" {cell:>0$}", heading.len().max(10) + 1);
     cells.iter().zip(headings).map(cell).collect()
 }
 

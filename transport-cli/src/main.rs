@@ -68,7 +68,7 @@ enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        options: transport_benches::Options,
+        options: Box<transport_benches::Options>,
     },
     /// Finds the fastest strategy and buffer size for aggregation, and saves them as a profile
     Tune {

@@ -29,7 +29,7 @@ pub(super) fn generated(rank: usize, count: usize) -> Result<Vec<u8>> {
     for bits in random(rank, count) {
         let power = bits % VOCABULARY_BITS;
         let mut letters =
-            (1 << power | (bits >> 32) % (1 << power)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            ((1 << power) + (bits >> 32) % (1 << power)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         for _ in 0..3 + (letters >> 61) {
             text.push(b'a' + (letters % 26) as u8);
             letters /= 26;

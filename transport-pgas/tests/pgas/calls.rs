@@ -230,3 +230,17 @@ fn what_a_handler_passes_on_keeps_its_order_whichever_thread_runs_it() {
         })
     });
 }
+
+#[test]
+fn a_long_run_of_slow_handlers_is_no_stall() {
+    on("sim:infiniband").set("TRANSPORT_TIMEOUT", 0.5).test(3, |world| {
+        let compute = world.object(Team::clone(world))?.handler("compute", |team, ()| {
+            let end = team.now() + std::time::Duration::from_millis(50);
+            while team.now() < end {
+                transport::extend::charge(team, transport::backend::Work::Plain, 100_000);
+            }
+            team.progress().map(drop)
+        })?;
+        world.finish(|| (0..30).filter(|_| world.rank() == 0).try_for_each(|_| compute.send(1, ())))
+    });
+}
