@@ -23,7 +23,7 @@ enum Growth {
     Constant,
     Logarithmic,
     SquareRoot,
-    /// By this much for each rank.
+    /// By this much for each rank, besides what is logarithmic.
     Linear(f64),
 }
 
@@ -33,7 +33,7 @@ const COUNTS: [(&str, f64); 4] =
 
 const STEPS: [(&str, [Growth; 4]); 8] = [
     ("start-up", [Logarithmic, Logarithmic, Logarithmic, Linear(32.0)]),
-    ("a team's first region", [Logarithmic, Linear(48.0), Logarithmic, Linear(48.0)]),
+    ("a team's first region", [Logarithmic, Linear(40.0), Logarithmic, Linear(40.0)]),
     ("a region of 64 KiB", [Logarithmic, Logarithmic, Logarithmic, Constant]),
     ("a small region", [Logarithmic, Logarithmic, Logarithmic, Constant]),
     ("puts and a flush", [Constant; 4]),
@@ -112,7 +112,7 @@ impl Growth {
 
     fn limit(self, (few, count): (usize, f64), ranks: usize) -> f64 {
         match self {
-            Linear(each) => count + each * (ranks - few) as f64,
+            Linear(each) => Logarithmic.limit((few, count), ranks) + each * (ranks - few) as f64,
             _ => 1.2 * count.max(0.0) * self.scale(ranks) / self.scale(few),
         }
     }

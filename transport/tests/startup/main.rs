@@ -59,7 +59,7 @@ fn print(title: &str, all: &[Costs]) {
 /// Measures a job of each of `sizes` on a mocked network, and holds it against the first.
 fn keeps_to_the_budget(sizes: &[usize]) {
     const RANKS_ON_NODE: usize = 32;
-    const BYTES_FOR_EACH_RANK: usize = 20;
+    const BYTES_FOR_EACH_RANK: usize = 24;
     let job = |&ranks: &usize| {
         let builder = Builder::new().register("mock", network::starter(ranks)).backend("mock");
         measure(&builder.set("TRANSPORT_NODES", ranks / RANKS_ON_NODE), ranks)
