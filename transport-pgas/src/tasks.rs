@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use transport_core::{Result, Team};
+use transport_core::{Result, Team, backend::Work, extend};
 
 use crate::{
     Handler, Object, Payload,
@@ -92,6 +92,8 @@ impl<T: Payload, F: FnMut(T, &mut Vec<T>) -> Result<()>> IdleWork for Worker<T, 
                 outcome = outcome.and((self.run)(task, &mut children));
                 self.stack.append(&mut children);
             }
+            // A simulated network would take polls with no work between them for a deadlock.
+            extend::charge(&team, Work::Plain, stride);
             team.progress()?;
             self.inbox.runtime().stream.note_activity()?;
             let before = std::mem::replace(&mut last, team.now());

@@ -53,3 +53,17 @@ fn a_failed_task_fails_the_pool_on_all_ranks_after_the_rest_have_run() {
         Ok(())
     });
 }
+
+#[test]
+fn a_rank_that_works_alone_for_long_is_no_deadlock() {
+    let counts = on("sim:hostile").test(1, |world| {
+        let mut count = 0;
+        world.run_tasks([1], |node, spawned| {
+            count += 1;
+            spawn(node, 100_000, spawned);
+            Ok(())
+        })?;
+        Ok(count)
+    });
+    assert_eq!(counts, [100_000]);
+}
