@@ -218,14 +218,13 @@ extern "C" fn transport_shmem_reallocate(
         let mut heap = lock(&library.heap);
         let (arena, offset, _) = if old.is_null() { (!0, 0, 0) } else { heap.block(old.addr())? };
         agree(&library.world, [size, align, arena, offset])?;
-        let arenas = heap.arenas.len();
         let new = pointer(heap.reallocate(library, old.addr(), size, align)?);
         if is_zeroed && !new.is_null() {
             // SAFETY: it is a block of this size.
             unsafe { new.write_bytes(0, size) };
         }
-        // No put may arrive before this PE has written the block, or has what serves it running.
-        if size > 0 && (is_zeroed || !old.is_null() || heap.arenas.len() != arenas) {
+        // No put may arrive before this PE has written the block.
+        if size > 0 && (is_zeroed || !old.is_null()) {
             library.world.sync()?;
         }
         Ok(new)
