@@ -83,7 +83,7 @@ impl Row {
     /// Adds how the updates travelled.
     pub(crate) fn with_choice(self, choice: &Choice) -> Self {
         let row = self.with("strategy", choice.strategy.name()).with("mode", choice.mode.name());
-        row.with("buffer", choice.buffer)
+        row.with("buffer", choice.buffer).with("hops", choice.hops)
     }
 
     /// Refuses a time or rate that is zero, negative or missing.

@@ -54,7 +54,7 @@ impl Input {
 
     fn row(&self, world: &World, time: Duration, choice: &Choice, verified: bool) -> Result<Row> {
         let row = Row::new(world, rate(self.indices.len(), time), Unit::Millions, verified)?;
-        Ok(row.with_choice(choice).with("hops", choice.hops))
+        Ok(row.with_choice(choice))
     }
 }
 
