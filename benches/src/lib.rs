@@ -6,6 +6,7 @@ mod graph;
 mod memory;
 mod micro;
 mod options;
+mod pairs;
 mod pgas;
 mod row;
 mod text_file;
@@ -35,6 +36,7 @@ const BENCHES: &[(&str, Bench)] = &[
     ("allreduce", micro::allreduce),
     ("passive-put", micro::passive_put),
     ("wait-cpu", micro::wait_cpu),
+    ("pairs", pairs::pairs),
     ("histogram", arrays::histogram),
     ("batched-histogram", arrays::batched_histogram),
     ("index-gather", arrays::index_gather),

@@ -15,6 +15,7 @@ use transport_core::{
     backend::{lock, warn},
     extend::{self, Channel, Progress},
     phase::Opening,
+    record,
 };
 
 use crate::{
@@ -110,6 +111,7 @@ impl Aggregator {
     /// [`drive`](Self::drive), even if a closure has failed the program's round.
     pub(crate) fn drive_any_round<R>(&self, change: impl FnOnce(&mut Router) -> R) -> Result<R> {
         let network = &mut ChannelNetwork(self.channel.sender(), self.team());
+        let _opener = record::on_behalf_of(network.0);
         let (changed, advanced) = self.with_any_round(|router| {
             let changed = change(router);
             (
@@ -139,6 +141,7 @@ impl Aggregator {
     }
 
     /// Blocks until `ready`.
+    #[track_caller]
     pub(crate) fn wait(
         &self,
         call: &'static str,
@@ -150,6 +153,37 @@ impl Aggregator {
             self.with(|router| ready(router))
         };
         extend::wait(self.team(), call, is_ready, self.progress())
+    }
+
+    /// Blocks until pushers may start on another buffer.
+    #[track_caller]
+    pub(crate) fn wait_for_room(
+        &self,
+        call: &'static str,
+        drain: Option<(&dyn Drain, bool)>,
+    ) -> Result<()> {
+        let end = record::waiting_for_credit(self.channel.sender());
+        let waited = self.wait(call, drain, Router::allows_pushing);
+        end();
+        waited
+    }
+
+    /// [`wait_for_room`](Self::wait_for_room), without blocking.
+    pub(crate) async fn wait_for_room_async(
+        &self,
+        drain: Option<(&dyn Drain, bool)>,
+    ) -> Result<()> {
+        let end = record::waiting_for_credit(self.channel.sender());
+        let waited = self.wait_async("push", drain, Router::allows_pushing).await;
+        end();
+        waited
+    }
+
+    /// Records a buffer that a pusher hands over with so many `items` and `bytes`.
+    pub(crate) fn note_buffer(&self, items: usize, bytes: usize) {
+        let Plan { items: most_items, bytes: most_bytes, .. } = self.plan;
+        let fill = || (items as f64 / most_items as f64).max(bytes as f64 / most_bytes as f64);
+        record::note_buffer(self.channel.sender(), fill);
     }
 
     /// [`wait`](Self::wait), without blocking.
@@ -175,7 +209,11 @@ impl Aggregator {
                         || router.failure().or(router.round_error()).is_some()
                 }))
             };
-            extend::wait_async(self.team(), call, may_be_ready, self.progress()).await?;
+            // A future does not know who awaits it, so its warnings name where the channel was opened.
+            let waiting = record::as_opener(self.channel.sender(), || {
+                extend::wait_async(self.team(), call, may_be_ready, self.progress())
+            });
+            waiting.await?;
         }
     }
 

@@ -12,6 +12,7 @@ use transport_core::{
     Result, Team,
     backend::{Work, lock},
     extend::{self, Handler, Sender},
+    record,
 };
 
 use crate::{
@@ -56,6 +57,7 @@ impl Network for ChannelNetwork<'_> {
         let sent = self.0.try_send(peer, bytemuck::bytes_of(&header), body)?;
         if sent && header.kind == MessageKind::Data {
             self.0.count_buffer_flush();
+            record::note_sent(self.0, peer, body.len());
         }
         Ok(sent)
     }

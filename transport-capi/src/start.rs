@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use transport::{Builder, Error, Result};
+use transport::{Builder, Error, Result, extend};
+use transport_report::symbols;
 
 use crate::{
     arguments::{Out, UserData, given, read_struct, text},
@@ -31,6 +32,18 @@ pub type transport_allgather_fn = Option<
     ) -> c_int,
 >;
 
+struct CallSites;
+
+impl extend::Binding for CallSites {
+    fn locate(&self) -> usize {
+        symbols::return_address()
+    }
+
+    fn describe(&self, site: usize) -> String {
+        symbols::describe(site)
+    }
+}
+
 unsafe fn start(
     options: *const transport_options,
     world: *mut *mut transport_team,
@@ -40,6 +53,7 @@ unsafe fn start(
     call(|| unsafe {
         let out = Out::handle(world, "world")?;
         let world = join(configure(options)?)?.init()?;
+        extend::set_binding(&world, &CallSites);
         out.give(transport_team { team: (*world).clone(), world: Some(world) })
     })
 }

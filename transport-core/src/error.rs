@@ -1,8 +1,21 @@
 //! The one error type of every crate in the family.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use crate::op::{AtomicOp, Ops};
+use crate::{
+    backend::lock,
+    op::{AtomicOp, Ops},
+    record::At,
+};
+
+/// The call site of each timeout, by the address of its own copy of the call's name. Programs make
+/// and match [`Error::Timeout`] by its fields, so it cannot have one more.
+static TIMEOUT_SITES: Mutex<BTreeMap<usize, String>> = Mutex::new(BTreeMap::new());
 
 /// The result of any call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -91,7 +104,12 @@ pub enum Error {
         reason: String,
     },
     /// A wait outlasted `TRANSPORT_TIMEOUT`. Fatal.
-    #[error("{call} timed out after {:.1} s waiting for {}", waited.as_secs_f64(), Awaited(*peer))]
+    #[error(
+        "{call} timed out after {:.1} s waiting for {}{}",
+        waited.as_secs_f64(),
+        Awaited(*peer),
+        At(lock(&TIMEOUT_SITES).get(&call.as_ptr().addr()).cloned())
+    )]
     Timeout {
         /// The call that waited.
         call: &'static str,
@@ -126,6 +144,20 @@ impl Error {
     /// An [`Error::Library`] for the function `call`.
     pub fn library(call: &'static str, reason: impl fmt::Display) -> Self {
         Self::Library { call, reason: reason.to_string() }
+    }
+
+    /// A world times out once, so little is leaked.
+    pub(crate) fn timeout(
+        mut call: &'static str,
+        site: Option<String>,
+        peer: Option<usize>,
+        waited: Duration,
+    ) -> Self {
+        if let Some(site) = site.filter(|_| !call.is_empty()) {
+            call = call.to_owned().leak();
+            lock(&TIMEOUT_SITES).insert(call.as_ptr().addr(), site);
+        }
+        Self::Timeout { call, peer, waited }
     }
 
     /// Whether this error ends communication in the world that it came from.

@@ -31,6 +31,7 @@ mod outcome;
 pub mod pages;
 pub mod rank_table;
 pub mod rdma;
+pub mod record;
 mod region;
 mod request;
 pub mod runtime;

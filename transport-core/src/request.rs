@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll},
 };
@@ -11,6 +11,7 @@ use crate::{
     backend::lock,
     engine::{Engine, Task, check_may_wait},
     error::{Error, Result},
+    record::{Caller, Kind},
 };
 
 /// An operation that has started: [`wait`](Self::wait) for it, [`test`](Self::test) it, or await it
@@ -84,9 +85,14 @@ impl<T: Send + 'static> Request<T> {
         operation: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Self {
         let outcome = Arc::new(Mutex::new(None));
-        let slot = outcome.clone();
+        let (slot, caller) = (outcome.clone(), Caller::current());
         let operation = Box::pin(async move {
-            let result = operation.await;
+            let mut operation = pin!(operation);
+            let resume = std::future::poll_fn(|context| {
+                let _resumed = caller.map(|caller| Caller::resume(Some(caller)));
+                operation.as_mut().poll(context)
+            });
+            let result = resume.await;
             *lock(&slot) = Some(result);
         });
         let running = Some((engine.clone(), engine.spawn(operation)));
@@ -140,9 +146,11 @@ impl<T> Request<T> {
     }
 
     /// Blocks until the operation ends.
+    #[track_caller]
     pub fn wait(self) -> Result<T> {
         if let Some((engine, _)) = self.running.as_ref().filter(|_| !self.is_done()) {
             check_may_wait()?;
+            let _call = engine.enter("wait", Kind::Other);
             engine.block_on(self.ending());
         }
         self.take()

@@ -1,12 +1,13 @@
 //! The start and end of a job.
 
-use std::{ops::Deref, sync::Arc};
+use std::{ops::Deref, panic::Location, sync::Arc};
 
 use crate::{
     backend::{Startup, Transport, lock},
     collective::{CollectiveOp, Signature, TeamState},
     engine::{Driver, Engine},
     error::{Error, Result},
+    record::{Caller, Kind, finish_report},
     team::Team,
     transfer::flush_all,
 };
@@ -51,9 +52,15 @@ impl World {
     /// Completes every operation, frees every region and shuts the backend down. Collective.
     ///
     /// Handles that are still alive stay safe, and their calls fail.
+    #[track_caller]
     pub fn finalize(self) -> Result<()> {
+        self.finalize_at(Location::caller())
+    }
+
+    pub(crate) fn finalize_at(self, site: &'static Location<'static>) -> Result<()> {
         let (team, engine) = (&*self.0.0, self.engine());
         let _span = tracing::info_span!("finalize", rank = self.rank()).entered();
+        let call = engine.enter_at("finalize", Kind::Collective(0), site);
         let begin = || team.next_sequence().begin(team, Signature::new("finalize"));
         // Before the finalizers, whose waits would not notice that a rank makes another call.
         let met = engine.block_on(async {
@@ -64,6 +71,10 @@ impl World {
         let finalizers = std::mem::take(&mut *lock(&engine.finalizers));
         let ended = met.and_then(|flushed| {
             let finalized = finalizers.into_values().map(|run| run()).fold(flushed, Result::and);
+            let caller = Caller::current();
+            drop(call);
+            let _resumed = Caller::resume(caller);
+            let finalized = finalized.and(finish_report(&self));
             let released = engine.block_on(async { release_everything(&mut begin().await?).await });
             released.map(|flushed| finalized.and(flushed))
         });
@@ -71,6 +82,7 @@ impl World {
         engine.fail(
             ended.clone().err().unwrap_or(Error::Closed("the world has been finalized".into())),
         );
+        engine.abandon_report();
         let refused_write = ended?;
         engine.wait_for_receiver();
         engine.backend.finalize()?;

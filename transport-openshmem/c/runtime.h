@@ -14,8 +14,10 @@
     result name(__VA_ARGS__) __attribute__((weak, alias("p" #name)));                              \
     result p##name(__VA_ARGS__)
 
-/* Within one, its name without the "p". */
-#define ROUTINE (__func__ + 1)
+/* Within one, its name without the "p". It also notes the call's site, if a report needs that. */
+#define ROUTINE                                                                                    \
+    (__builtin_expect(transport_shmem_is_recording, 0)                                             \
+         ? transport_shmem_note_site(__builtin_return_address(0)) : (void)0, __func__ + 1)
 
 #define SPREAD(...) __VA_ARGS__
 
@@ -42,6 +44,10 @@ void transport_shmem_finalize(const char *, bool at_exit);
 bool transport_shmem_is_initialized(void);
 bool transport_shmem_is_ending(void);
 _Noreturn void transport_shmem_global_exit(const char *, int status);
+
+/* sites.rs */
+extern bool transport_shmem_is_recording;
+void transport_shmem_note_site(const void *return_address);
 
 /* heap.rs */
 void *transport_shmem_reallocate(const char *, void *old, size_t size, size_t align, bool is_zeroed);

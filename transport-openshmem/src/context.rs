@@ -16,6 +16,7 @@ use crate::{
     library::Library,
     routine::{Routine, checked_pe, input},
     segments::{Segment, Segments},
+    sites,
     teams::TeamHandle,
 };
 
@@ -53,7 +54,7 @@ pub(crate) struct Context {
     pub(crate) team: Option<(TeamHandle, Team)>,
     pes: usize,
     pub(crate) is_batching: bool,
-    /// Then a fence of the CPU completes everything.
+    /// Then a fence of the CPU completes everything. A report must see each flush, so never with one.
     is_all_mapped: AtomicBool,
 }
 
@@ -80,7 +81,7 @@ impl Context {
             pes: team.as_ref().map_or(world.size(), |(_, team)| team.size()),
             team,
             is_batching,
-            is_all_mapped: true.into(),
+            is_all_mapped: (!sites::is_recording()).into(),
         })
     }
 

@@ -16,6 +16,7 @@ mod locks;
 mod reductions;
 mod routine;
 mod segments;
+mod sites;
 mod statics;
 mod teams;
 mod transfers;

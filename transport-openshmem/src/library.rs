@@ -22,7 +22,7 @@ use crate::{
     heap::Heap,
     routine::{IS_ENDING, Routine, say},
     segments::Segment,
-    statics,
+    sites, statics,
     teams::Teams,
 };
 
@@ -61,6 +61,7 @@ impl Library {
 
     fn start(mpi_world: Option<i32>) -> Result<Self> {
         let (environment, world) = (Environment::read()?, join(mpi_world)?);
+        sites::bind(&world);
         // Before the progress thread starts, which could write to the statics as they move.
         let statics = statics::expose(&world)?;
         let (heap, first) = Heap::new(&world, environment.heap_limit)?;

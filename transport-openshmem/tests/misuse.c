@@ -21,6 +21,7 @@ int main(int argc, char **argv) {
         ON("free") shmem_free(cells);
         ON("comparison") shmem_long_wait_until(cells, 99, 0);
         ON("set") shmem_barrier(0, 0, pes + 1, cells);
+        ON("stall") shmem_long_wait_until(cells, SHMEM_CMP_EQ, 1);
         ON("exit") printf("said before the exit\n"), shmem_global_exit(7);
         ON("success") printf("said before the exit\n"), shmem_global_exit(0);
     }

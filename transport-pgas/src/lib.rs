@@ -28,14 +28,16 @@ use std::path::Path;
 pub use array::{Array, ArrayBuilder, Coordinates, Distribution, Local};
 pub use calls::{Argument, Call, Handler, Object, Payload, Plain, PlainVec};
 pub use heap::{GlobalPtr, Heap, HeapAtomics};
-use transport_core::{Element, Number, Result, Team};
+use transport_core::{Element, Number, Result, Team, record};
 
 /// What this crate adds to a [`Team`]. Each method that returns a `Result` is collective.
 pub trait Pgas: sealed::Sealed {
     /// Makes an object that has `state` on this rank. The library owns the state, until every
     /// member has dropped the object and its handlers, and a [`finish`](Self::finish) has ended.
     #[doc(alias("dist_object", "actor"))]
+    #[track_caller]
     fn object<S: Send + 'static>(&self, state: S) -> Result<Object<S>> {
+        let _call = record::enter_collective(self.team(), "object");
         Object::new(self.team(), state)
     }
 
@@ -45,6 +47,7 @@ pub trait Pgas: sealed::Sealed {
     /// It fails on all members if any `body` fails, or a handler has failed on a send.
     ///
     /// Once `body` has returned, what this rank's other threads send or call leaves only after the end.
+    #[track_caller]
     fn finish<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         calls::finish(self.team(), "finish", body, None)
     }
@@ -55,11 +58,13 @@ pub trait Pgas: sealed::Sealed {
     /// `run` is called on this thread, newest task first, and may wait. If it fails, the other
     /// tasks still run.
     #[doc(alias("work stealing", "task pool"))]
+    #[track_caller]
     fn run_tasks<T: Payload>(
         &self,
         tasks: impl IntoIterator<Item = T>,
         run: impl FnMut(T, &mut Vec<T>) -> Result<()>,
     ) -> Result<()> {
+        let _call = record::enter_untimed(self.team(), "run_tasks");
         tasks::run(self.team(), tasks.into_iter().collect(), run)
     }
 
@@ -70,12 +75,16 @@ pub trait Pgas: sealed::Sealed {
 
     /// Reads a NumPy file into a new array of balanced blocks. For another distribution, or halos,
     /// make the array and call [`Array::load`].
+    #[track_caller]
     fn load_array<T: Number>(&self, path: impl AsRef<Path>) -> Result<Array<T>> {
+        let _call = record::enter_collective(self.team(), "load_array");
         array::load_new(self.team(), path.as_ref())
     }
 
     /// Makes a heap with room for `bytes` on this rank. The sizes may differ.
+    #[track_caller]
     fn heap(&self, bytes: usize) -> Result<Heap> {
+        let _call = record::enter_collective(self.team(), "heap");
         Heap::new(self.team(), bytes)
     }
 }

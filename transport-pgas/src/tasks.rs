@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use transport_core::{Result, Team, backend::Work, extend};
+use transport_core::{Result, Team, backend::Work, extend, record};
 
 use crate::{
     Handler, Object, Payload,
@@ -87,11 +87,13 @@ impl<T: Payload, F: FnMut(T, &mut Vec<T>) -> Result<()>> IdleWork for Worker<T, 
             if self.stack.is_empty() && self.rest()? {
                 return outcome;
             }
+            let left = record::leave();
             for _ in 0..stride {
                 let Some(task) = self.stack.pop() else { break };
                 outcome = outcome.and((self.run)(task, &mut children));
                 self.stack.append(&mut children);
             }
+            drop(left);
             // A simulated network would take polls with no work between them for a deadlock.
             extend::charge(&team, Work::Plain, stride);
             team.progress()?;

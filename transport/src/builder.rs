@@ -125,7 +125,7 @@ impl Builder {
         }
         let startup = Startup::discover(bootstrap, self.settings.clone())?;
         let starter = Starter { startup: &startup, wireup: &wireup, registry: &self.registry };
-        World::start(starter.agree_and_start(choice)?, startup)
+        start_world(starter.agree_and_start(choice)?, startup)
     }
 
     /// Starts the world, runs `program` on it, and finalizes it.
@@ -136,6 +136,7 @@ impl Builder {
     ///
     /// On the simulator, `program` runs once for each of `TRANSPORT_SIM_RANKS` ranks. This then
     /// returns rank 0's value, or the first failure.
+    #[track_caller]
     pub fn run<T: Send>(&self, program: impl Fn(&World) -> Result<T> + Sync) -> Result<T> {
         if let Ok(choice @ Choice::Sim(_)) = self.choice() {
             if let Some(size) = Launcher::detect().size().filter(|&size| size > 1) {
@@ -181,6 +182,7 @@ impl Builder {
     }
 
     /// [`test`](Self::test), with the first failure as an error.
+    #[track_caller]
     pub fn try_test<T: Send>(
         &self,
         ranks: usize,
@@ -195,17 +197,18 @@ impl Builder {
         self.clone().set("TRANSPORT_TIMEOUT", timeout).on_threads(ranks, program)
     }
 
+    #[track_caller]
     fn on_threads<T: Send>(
         &self,
         ranks: usize,
         program: impl Fn(&World) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let job = ThreadJob::default();
+        let job = ThreadJob::new();
         let values = match self.choice()? {
             Choice::Sim(model) => {
                 settings::warn_of_unknown(&self.settings, &self.declared);
                 simulated::run(model, ranks, &self.settings, |backend, startup| {
-                    job.serve(startup.rank, || World::start(backend, startup), &program)
+                    job.serve(startup.rank, || start_world(backend, startup), &program)
                 })
             }
             _ => job.on_threads(ranks, self.settings.timeout()?, |place| {
@@ -216,7 +219,13 @@ impl Builder {
     }
 }
 
+fn start_world(backend: Box<dyn Transport>, startup: Startup) -> Result<World> {
+    let world = World::start(backend, startup)?;
+    transport_report::start(&world).inspect_err(|error| world.fail(error.clone())).map(|()| world)
+}
+
 /// Keeps from `main`, which would print it, an error that only follows from a known failure.
+#[track_caller]
 fn finalize(world: World) -> Result<()> {
     world.clone().finalize().inspect_err(|error| {
         if report::may_be_effect(error) && !report::should_print(error, world.rank()) {

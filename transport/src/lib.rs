@@ -82,6 +82,7 @@ pub mod prelude {
 }
 
 /// Runs `program` as one rank of the job that this process was started in. See [`Builder::run`].
+#[track_caller]
 pub fn run<T: Send>(program: impl Fn(&World) -> Result<T> + Sync) -> Result<T> {
     Builder::new().run(program)
 }

@@ -11,6 +11,7 @@ const READERS: &[(&[&str], Check)] = &[
     (transport_core::SETTINGS, transport_core::check_settings),
     (transport_aggregate::SETTINGS, transport_aggregate::check_settings),
     (transport_bootstrap::SETTINGS, |_| Ok(())),
+    (transport_report::SETTINGS, transport_report::check_settings),
     #[cfg(feature = "mpi")]
     (transport_mpi::SETTINGS, transport_mpi::check_settings),
     #[cfg(feature = "ofi")]

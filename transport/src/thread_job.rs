@@ -2,14 +2,14 @@
 
 use std::{
     io::Write,
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::{AssertUnwindSafe, Location, catch_unwind},
     sync::{Mutex, OnceLock, mpsc},
     thread,
     time::Duration,
 };
 
 use transport_bootstrap::Threads;
-use transport_core::{limits::explain_io, runtime::panic_text};
+use transport_core::{limits::explain_io, record, runtime::panic_text};
 
 use crate::{
     Error, Result, World,
@@ -20,13 +20,19 @@ use crate::{
 const STACK: usize = 2 << 20;
 
 /// Ends all ranks when one fails, and remembers why.
-#[derive(Default)]
 pub(crate) struct ThreadJob {
+    /// Where the user started it, which stands for the site of each rank's `finalize`.
+    site: &'static Location<'static>,
     worlds: Mutex<Vec<World>>,
     failure: OnceLock<Error>,
 }
 
 impl ThreadJob {
+    #[track_caller]
+    pub(crate) fn new() -> Self {
+        Self { site: Location::caller(), worlds: Mutex::default(), failure: OnceLock::new() }
+    }
+
     /// The life of one rank.
     pub(crate) fn serve<T>(
         &self,
@@ -39,7 +45,7 @@ impl ThreadJob {
             lock(&self.worlds).push(world.clone());
             self.spread_failure();
             let value = program(&world)?;
-            world.finalize().map(|()| value)
+            record::finalize_at(world, self.site).map(|()| value)
         };
         let reason = match catch_unwind(AssertUnwindSafe(life)) {
             Ok(Ok(value)) => return Some(value),

@@ -12,7 +12,7 @@ use std::{
 
 pub use outbox::Outbox;
 pub use round::Round;
-use transport_core::{Element, Result, Team, extend::Channel, phase::Opening};
+use transport_core::{Element, Result, Team, extend::Channel, phase::Opening, record};
 
 use crate::{
     Choice, Kind, Options,
@@ -48,20 +48,25 @@ pub struct Exchange<T> {
 
 impl<T: Element> Exchange<T> {
     /// Opens an exchange among the members of `team`. Collective.
+    #[track_caller]
     pub fn new(team: &Team) -> Result<Self> {
         Self::with_options(team, Options::new())
     }
 
     /// [`new`](Self::new), with the buffer size, hops and memory of `options`.
+    #[track_caller]
     pub fn with_options(team: &Team, options: Options) -> Result<Self> {
+        let _call = record::enter_collective(team, "exchange");
         block_on(team, "exchange", Self::new_async(team, options))
     }
 
     /// [`with_options`](Self::with_options), without blocking.
+    #[track_caller]
     pub fn new_async(
         team: &Team,
         options: Options,
     ) -> impl Future<Output = Result<Self>> + Send + use<T> {
+        let _call = record::enter_collective(team, "exchange");
         const { assert!(size_of::<T>() > 0, "items must not be zero-sized") };
         let chosen = choose(team, Kind::Items, None, ItemSize::items(size_of::<T>()), options);
         let (Opening { call, detail, handler }, complete) =

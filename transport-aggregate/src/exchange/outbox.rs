@@ -26,6 +26,7 @@ impl<'a, T: Element> Outbox<'a, T> {
 
     /// Sends `item` to `rank`. It waits, and receives, while too much is on its way.
     #[inline(always)]
+    #[track_caller]
     pub fn push(&mut self, rank: usize, item: T) -> Result<()> {
         if self.join(rank, &item) { Ok(()) } else { self.push_slowly(rank, item) }
     }
@@ -44,6 +45,7 @@ impl<'a, T: Element> Outbox<'a, T> {
 
     #[cold]
     #[inline(never)]
+    #[track_caller]
     fn push_slowly(&mut self, rank: usize, item: T) -> Result<()> {
         while !self.try_push(rank, item)? {
             self.buffers.wait()?;
@@ -75,6 +77,7 @@ impl<'a, T: Element> Outbox<'a, T> {
     /// Sends `items` to `rank`, where they arrive as one batch of their own, whatever their
     /// number. On an `Exchange<u8>`, this sends a message of bytes.
     #[inline(always)]
+    #[track_caller]
     pub fn push_slice(&mut self, rank: usize, items: &[T]) -> Result<()> {
         match self.buffers.join_slice(rank, [bytemuck::cast_slice(items), &[]]) {
             true => Ok(()),
@@ -100,6 +103,7 @@ impl<'a, T: Element> Outbox<'a, T> {
 
     #[cold]
     #[inline(never)]
+    #[track_caller]
     fn write_slice(&mut self, rank: usize, items: &[T], wait: bool) -> Result<bool> {
         self.buffers.check_rank(rank)?;
         let Exchange { aggregator, slices, .. } = self.exchange;

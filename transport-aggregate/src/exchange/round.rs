@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use transport_core::{Element, Result, backend::Work, extend};
+use transport_core::{Element, Result, backend::Work, extend, record};
 
 use super::{Exchange, Outbox};
 use crate::{
@@ -137,7 +137,9 @@ impl<'a, T: Element> Round<'a, T> {
     /// Receives until every item of the round has been received on every member, including those
     /// that closures have pushed. Collective, but apart from the order of the team's other
     /// collectives.
+    #[track_caller]
     pub fn finish(mut self) -> Result<()> {
+        let _call = record::enter_collective(self.exchange.aggregator.team(), "finish");
         self.is_finished = true;
         let aggregator = &self.exchange.aggregator;
         let round = aggregator.end_round(0)?;

@@ -6,6 +6,7 @@ use transport_core::{
     Element, Result, Team,
     backend::Work,
     extend::{self, Lent},
+    record,
 };
 
 use super::session::Session;
@@ -69,7 +70,9 @@ impl<'a, T: Element, V: Element> Apply<'a, T, V> {
 
     /// Waits until the closures have seen everything that any member has pushed, and reopens the
     /// region. Collective.
+    #[track_caller]
     pub fn finish(mut self) -> Result<()> {
+        let _call = record::enter_collective(self.session.aggregator.team(), "finish");
         let (aggregator, drain) = (&self.session.aggregator, Some((&self.receiver as _, true)));
         let drained = (|| {
             let round = aggregator.end_round(0)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use transport_core::{Element, Request, Result};
+use transport_core::{Element, Request, Result, record};
 
 use super::open::Opened;
 use crate::{Choice, Fetcher, Reader};
@@ -31,12 +31,16 @@ impl<'a, T: Element> Gather<'a, T> {
     }
 
     /// Answers the other members until all have finished, and ends the phase. Collective.
+    #[track_caller]
     pub fn finish(self) -> Result<()> {
+        let _call = record::enter_collective(self.0.session.aggregator.team(), "finish");
         self.finish_async().wait()
     }
 
     /// [`finish`](Self::finish), without blocking. A closed region reopens when the request ends.
+    #[track_caller]
     pub fn finish_async(mut self) -> Request<()> {
+        let _call = record::enter_collective(self.0.session.aggregator.team(), "finish_async");
         self.0.session.finish()
     }
 

@@ -89,6 +89,7 @@ pub trait Aggregate<T: Element>: Array<T> {
     }
 
     /// [`Opener::aggregate`] with the default options.
+    #[track_caller]
     fn aggregate(&mut self, op: impl Into<AtomicOp>) -> Result<Phase<'_, T>>
     where
         T: Number,
@@ -98,16 +99,19 @@ pub trait Aggregate<T: Element>: Array<T> {
     }
 
     /// [`Opener::scatter`] with the default options.
+    #[track_caller]
     fn scatter(&mut self) -> Result<Phase<'_, T>> {
         self.phase(Options::new()).scatter()
     }
 
     /// [`Opener::gather`] with the default options.
+    #[track_caller]
     fn gather(&mut self) -> Result<Gather<'_, T>> {
         self.phase(Options::new()).gather()
     }
 
     /// [`Opener::apply`] with the default options.
+    #[track_caller]
     fn apply<'a, V: Element>(
         &'a mut self,
         action: impl FnMut(usize, &mut T, V) + Send + 'a,

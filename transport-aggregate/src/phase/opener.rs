@@ -4,6 +4,7 @@ use std::{any::type_name, borrow::Borrow, fmt, marker::PhantomData};
 
 use transport_core::{
     AtomicOp, Atomics, Context, Element, Error, Number, Region, Result, Team, extend::Shared,
+    record,
 };
 
 use super::{
@@ -51,15 +52,18 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
 
     /// Opens a phase of atomic updates by `op`, which the domain must have declared: add, min,
     /// max, and, or, xor or swap.
+    #[track_caller]
     pub fn aggregate(self, op: impl Into<AtomicOp>) -> Result<Phase<'a, T>>
     where
         T: Number,
         R: Borrow<Atomics<T>>,
     {
+        let _call = record::enter_collective(self.region().team(), "aggregate");
         block_on(&self.team(), "aggregate", self.aggregate_async(op.into()))
     }
 
     /// [`aggregate`](Self::aggregate), without blocking.
+    #[track_caller]
     pub fn aggregate_async<O: Into<AtomicOp>>(
         self,
         op: O,
@@ -68,6 +72,7 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
         T: Number,
         R: Borrow<Atomics<T>>,
     {
+        let _call = record::enter_collective(self.region().team(), "aggregate");
         let (op, atomics): (_, &Atomics<T>) = (op.into(), self.target.get().borrow());
         let (cost, item_size) = (atomics.cost(), ItemSize::records(size_of::<T>(), size_of::<T>()));
         let chosen = check_op(atomics, op).and_then(|()| {
@@ -93,41 +98,53 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
 
     /// Opens a phase of assignments. When buffered, a pusher's later assignment to a cell wins
     /// over its earlier one; any other two to one cell race as puts do.
+    #[track_caller]
     pub fn scatter(self) -> Result<Phase<'a, T>> {
+        let _call = record::enter_collective(self.region().team(), "scatter");
         block_on(&self.team(), "scatter", self.scatter_async())
     }
 
     /// [`scatter`](Self::scatter), without blocking.
+    #[track_caller]
     pub fn scatter_async(self) -> impl Future<Output = Result<Phase<'a, T>>> + Send {
+        let _call = record::enter_collective(self.region().team(), "scatter");
         let opening = self.open_plain("scatter", Kind::Assignments, Assign(PhantomData));
         async move { opening.await.map(Phase::new) }
     }
 
     /// Opens a phase of reads.
+    #[track_caller]
     pub fn gather(self) -> Result<Gather<'a, T>> {
+        let _call = record::enter_collective(self.region().team(), "gather");
         block_on(&self.team(), "gather", self.gather_async())
     }
 
     /// [`gather`](Self::gather), without blocking.
+    #[track_caller]
     pub fn gather_async(self) -> impl Future<Output = Result<Gather<'a, T>>> + Send {
+        let _call = record::enter_collective(self.region().team(), "gather");
         let opening = self.open_plain("gather", Kind::Gathers, Read(PhantomData));
         async move { opening.await.map(Gather::new) }
     }
 
     /// Opens a phase in which the owner of a cell calls `action` with its index, the cell and
     /// the pushed value. It needs exclusive mode, and is always buffered.
+    #[track_caller]
     pub fn apply<V: Element>(
         self,
         action: impl FnMut(usize, &mut T, V) + Send + 'a,
     ) -> Result<Apply<'a, T, V>> {
+        let _call = record::enter_collective(self.region().team(), "apply");
         block_on(&self.team(), "apply", self.apply_async(action))
     }
 
     /// [`apply`](Self::apply), without blocking.
+    #[track_caller]
     pub fn apply_async<V: Element>(
         self,
         action: impl FnMut(usize, &mut T, V) + Send + 'a,
     ) -> impl Future<Output = Result<Apply<'a, T, V>>> + Send {
+        let _call = record::enter_collective(self.region().team(), "apply");
         let is_exclusive = self.options.mode == Mode::Exclusive;
         let item_size = ItemSize::records(0, size_of::<V>());
         let chosen = match is_exclusive {

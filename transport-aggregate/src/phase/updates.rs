@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use transport_core::{Element, Request, Result};
+use transport_core::{Element, Request, Result, record};
 
 use super::open::Opened;
 use crate::{Choice, Fetcher, Kind, Pusher, Strategy, protocol::Router};
@@ -50,7 +50,9 @@ impl<'a, T: Element> Phase<'a, T> {
     ///
     /// With [`Options::notice_changes`](crate::Options::notice_changes), it returns this rank's
     /// cells that an update of the round has changed, each once and in ascending order.
+    #[track_caller]
     pub fn end_round(&mut self) -> Result<Vec<usize>> {
+        let _call = record::enter_collective(self.0.session.aggregator.team(), "end_round");
         let aggregator = &self.0.session.aggregator;
         let round = aggregator.end_round(0)?;
         aggregator.wait("end_round", None, |router| router.has_ended(round))?;
@@ -79,12 +81,16 @@ impl<'a, T: Element> Phase<'a, T> {
 
     /// Waits until everything that any member has pushed has been applied, and ends the phase.
     /// Collective.
+    #[track_caller]
     pub fn finish(self) -> Result<()> {
+        let _call = record::enter_collective(self.0.session.aggregator.team(), "finish");
         self.finish_async().wait()
     }
 
     /// [`finish`](Self::finish), without blocking. A closed region reopens when the request ends.
+    #[track_caller]
     pub fn finish_async(mut self) -> Request<()> {
+        let _call = record::enter_collective(self.0.session.aggregator.team(), "finish_async");
         self.0.session.finish()
     }
 

@@ -214,6 +214,7 @@ impl<'a, X> SendBuffers<'a, X> {
         if buffer.is_empty() && buffer.items == 0 {
             return Ok(());
         }
+        self.aggregator.note_buffer(buffer.items, buffer.bytes.len());
         if let Role::Stream = self.role {
             extend::charge(self.aggregator.team(), Work::Push, take(&mut buffer.items));
             // Under the router's lock, so that the end of a round finds the items in one place or
@@ -247,12 +248,13 @@ impl<'a, X> SendBuffers<'a, X> {
     }
 
     /// Waits until [`reserve`](Self::reserve) is worth trying again.
+    #[track_caller]
     pub(crate) fn wait(&self) -> Result<()> {
-        self.aggregator.wait("push", self.drain(), Router::allows_pushing)
+        self.aggregator.wait_for_room("push", self.drain())
     }
 
     pub(crate) fn wait_async(&self) -> impl Future<Output = Result<()>> + Send {
-        self.aggregator.wait_async("push", self.drain(), Router::allows_pushing)
+        self.aggregator.wait_for_room_async(self.drain())
     }
 }
 

@@ -38,6 +38,7 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
 
     /// Sends `operand` to the cell `index` of `rank`. It waits while too much is on its way.
     #[inline(always)]
+    #[track_caller]
     pub fn push(&mut self, rank: usize, index: usize, operand: V) -> Result<()> {
         if self.join(rank, index, operand) {
             Ok(())
@@ -57,6 +58,7 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
 
     #[cold]
     #[inline(never)]
+    #[track_caller]
     fn push_slowly(&mut self, rank: usize, index: usize, operand: V) -> Result<()> {
         while !self.try_push(rank, index, operand)? {
             self.writer.buffers.wait()?;
@@ -93,6 +95,7 @@ impl<'a, T: Element, V: Element> Fetcher<'a, T, V> {
 
     /// Waits for the results of all pushes since the last call, and returns them in that order.
     /// It is not collective: any wait on the other ranks answers.
+    #[track_caller]
     pub fn results(&mut self) -> Result<Vec<T>> {
         self.writer.buffers.flush()?;
         self.writer.buffers.aggregator.wait("results", None, self.has_all())?;
@@ -138,6 +141,7 @@ pub struct Reader<'a, T: Element>(pub(crate) Fetcher<'a, T, ()>);
 impl<T: Element> Reader<'_, T> {
     /// Asks for the cell `index` of `rank`. It waits while too much is on its way.
     #[inline(always)]
+    #[track_caller]
     pub fn push(&mut self, rank: usize, index: usize) -> Result<()> {
         self.0.push(rank, index, ())
     }
@@ -154,6 +158,7 @@ impl<T: Element> Reader<'_, T> {
     }
 
     /// As [`Fetcher::results`].
+    #[track_caller]
     pub fn results(&mut self) -> Result<Vec<T>> {
         self.0.results()
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use transport_core::{Element, Result};
+use transport_core::{Element, Result, record};
 
 use super::{Bounds, Role, records::Writer};
 use crate::aggregator::{Aggregator, Drain};
@@ -30,6 +30,7 @@ impl<'a, V: Element> Pusher<'a, V> {
 
     /// Sends `operand` to the cell `index` of `rank`. It waits while too much is on its way.
     #[inline(always)]
+    #[track_caller]
     pub fn push(&mut self, rank: usize, index: usize, operand: V) -> Result<()> {
         match self.writer.join(rank, index, operand) {
             Some(_) => Ok(()),
@@ -39,8 +40,10 @@ impl<'a, V: Element> Pusher<'a, V> {
 
     #[cold]
     #[inline(never)]
+    #[track_caller]
     fn push_slowly(&mut self, rank: usize, index: usize, operand: V) -> Result<()> {
         if let Some(direct_op) = self.direct_op {
+            let _call = record::enter(self.writer.buffers.aggregator.team(), "push");
             return direct_op(rank, index, operand);
         }
         while self.writer.write(rank, index, operand)?.is_none() {

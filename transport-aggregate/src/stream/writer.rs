@@ -2,17 +2,19 @@
 
 use std::{
     cell::{Cell, RefCell},
+    panic::Location,
     sync::{Arc, atomic::AtomicU64},
 };
 
-use transport_core::{Result, extend};
+use transport_core::{Result, extend, record};
 
 use crate::{
     aggregator::Aggregator,
-    protocol::Router,
     push::{Part, Role, SendBuffers, cut},
     receiver::may_wait_to_push,
 };
+
+type Site = &'static Location<'static>;
 
 /// What it sends to a rank arrives there once, and in order.
 ///
@@ -35,13 +37,13 @@ impl Writer {
     }
 
     /// Sends a body and a trailer of 1 to 8 bytes as one message. Where waits are allowed, it waits
-    /// while too much is on its way.
+    /// while too much is on its way, for the user's call at `site`.
     #[inline(always)]
-    pub fn send(&self, rank: usize, message: [&[u8]; 2]) -> Result<()> {
+    pub fn send(&self, rank: usize, message: [&[u8]; 2], site: Site) -> Result<()> {
         if self.buffers.borrow_mut().join_slice(rank, message) {
             return Ok(());
         }
-        self.send_slowly(rank, message[0], message[1], may_wait_to_push())
+        self.send_slowly(rank, message[0], message[1], may_wait_to_push().then_some(site))
     }
 
     /// [`send`](Self::send), which never waits.
@@ -49,26 +51,34 @@ impl Writer {
         if self.buffers.borrow_mut().join_slice(rank, message) {
             return Ok(());
         }
-        self.send_slowly(rank, message[0], message[1], false)
+        self.send_slowly(rank, message[0], message[1], None)
     }
 
     #[cold]
     #[inline(never)]
-    fn send_slowly(&self, rank: usize, body: &[u8], trailer: &[u8], may_wait: bool) -> Result<()> {
+    fn send_slowly(
+        &self,
+        rank: usize,
+        body: &[u8],
+        trailer: &[u8],
+        waiter: Option<Site>,
+    ) -> Result<()> {
         self.buffers.borrow().check_rank(rank)?;
         let was_sending = self.is_sending.replace(true);
         let mut parts = cut([body, trailer], &self.aggregator.plan, &self.long_messages);
-        let sent = parts.try_for_each(|part| self.write(rank, part, may_wait));
+        let sent = parts.try_for_each(|part| self.write(rank, part, waiter));
         self.is_sending.set(was_sending);
         sent
     }
 
-    fn write(&self, rank: usize, part: Part<'_>, may_wait: bool) -> Result<()> {
+    fn write(&self, rank: usize, part: Part<'_>, waiter: Option<Site>) -> Result<()> {
         let digit = self.aggregator.plan.grid.digit(0, rank);
         // A lone message has no buffer to hand over, and so does not pay for progress.
         let has_filled_one = !self.buffers.borrow().all[digit].is_empty();
+        let may_wait = waiter.is_some();
         while !self.buffers.borrow_mut().write_part(rank, part, !may_wait)? {
-            self.aggregator.wait("send", None, Router::allows_pushing)?;
+            let _call = waiter.map(|site| record::enter_at(self.aggregator.team(), "send", site));
+            self.aggregator.wait_for_room("send", None)?;
         }
         self.is_dirty.set(true);
         if may_wait && has_filled_one { extend::progress(self.aggregator.team()) } else { Ok(()) }

@@ -88,10 +88,18 @@ impl Verdict {
     }
 }
 
+/// Parts a call from its site, in a text that has both.
+const SITE: char = '\0';
+
 fn disagreement(mut calls: [Said; 2]) -> String {
     calls.sort_by_key(|(_, member)| *member);
-    let [(first, a), (second, b)] = calls;
-    format!("ranks disagree: rank {a} called {first}, but rank {b} called {second}")
+    let [(first, a, here), (second, b, there)] = calls.each_ref().map(|(text, member)| {
+        let (call, site) = text.rsplit_once(SITE).unwrap_or((text, ""));
+        (call, member, (!site.is_empty()).then(|| format!("rank {member} at {site}")))
+    });
+    let sites = Vec::from_iter(here.into_iter().chain(there)).join(", ");
+    let sites = if sites.is_empty() { sites } else { format!(" ({sites})") };
+    format!("ranks disagree: rank {a} called {first}, but rank {b} called {second}{sites}")
 }
 
 impl<'a> CollectiveOp<'a> {
@@ -183,23 +191,26 @@ impl<'a> CollectiveOp<'a> {
         block: Option<Vec<u8>>,
     ) -> Result<(Ballot, Blocks)> {
         self.agreed = true;
-        let (team, bits) = (self.team, ballot.bits.len());
-        let mine = (self.signature.to_string(), team.me as u64);
-        let verdict = Verdict {
-            refusal: vote.as_ref().err().map(|error| (mine.1, error.to_string())),
-            least: mine.clone(),
-            greatest: mine,
-            ballot,
+        let (bits, me) = (ballot.bits.len(), self.team.me as u64);
+        let refusal = vote.as_ref().err().map(|error| (me, error.to_string()));
+        let (mut mine, mut has_sites) = ((self.signature.to_string(), me), false);
+        let mut rest = Some((refusal, ballot, block));
+        let (verdict, all) = loop {
+            let (refusal, ballot, block) = rest.take().unwrap_or_default();
+            let verdict = Verdict { least: mine.clone(), greatest: mine, refusal, ballot };
+            let (verdict, all) = match &self.team.levels {
+                Some(levels) => self.agree_two_level(levels, verdict, block).await?,
+                None => self.agree_dissemination(self.team.everyone(), verdict, block).await?,
+            };
+            self.drain_sends().await?;
+            if has_sites {
+                return Err(Error::Mismatch(disagreement([verdict.least, verdict.greatest])));
+            } else if verdict.least.0 == verdict.greatest.0 {
+                break (verdict, all);
+            }
+            // All have seen the mismatch, and go round again to say where they are.
+            (mine, has_sites) = (self.call_with_site(), true);
         };
-        let (verdict, all) = match &team.levels {
-            Some(levels) => self.agree_two_level(levels, verdict, block).await?,
-            None => self.agree_dissemination(team.everyone(), verdict, block).await?,
-        };
-        self.drain_sends().await?;
-
-        if verdict.least.0 != verdict.greatest.0 {
-            return Err(Error::Mismatch(disagreement([verdict.least, verdict.greatest])));
-        }
         vote?;
         if let Some((member, reason)) = verdict.refusal {
             return Err(Error::Remote { rank: member as usize, reason });
@@ -268,6 +279,12 @@ impl<'a> CollectiveOp<'a> {
     }
 
     #[cold]
+    fn call_with_site(&self) -> Said {
+        let site = self.call.engine.call_site().unwrap_or_default();
+        (format!("{}{SITE}{site}", self.signature), self.team.me as u64)
+    }
+
+    #[cold]
     fn states_differ(&self) -> Error {
         self.give_up(format!("ranks disagree on the state of {}", self.signature))
     }
@@ -282,9 +299,8 @@ impl<'a> CollectiveOp<'a> {
         };
         let (source, theirs) = (message.source, Verdict::decode(&message.bytes).map(|it| it.0));
         drop(mailbox);
-        let mine = (self.signature.to_string(), self.team.me as u64);
         Err(match theirs {
-            Some(theirs) => self.give_up(disagreement([mine, theirs.least])),
+            Some(theirs) => self.give_up(disagreement([self.call_with_site(), theirs.least])),
             None => self.out_of_step(source),
         })
     }

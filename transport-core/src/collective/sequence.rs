@@ -7,6 +7,7 @@ use crate::{
     backend::{Collective, Step, Support, lock},
     engine::{Call, GroupSlot, Progress, Stream, Wait},
     error::{Error, Result},
+    record::At,
     wire::ObjectId,
 };
 
@@ -246,8 +247,9 @@ impl CollectiveOp<'_> {
         let me = self.call.engine.startup.rank;
         self.give_up(format!(
             "ranks disagree: rank {me} called {}, but rank {peer} made another call \
-             (TRANSPORT_CHECK=1 shows both)",
-            self.signature
+             (TRANSPORT_CHECK=1 shows both){}",
+            self.signature,
+            At(self.call.engine.call_site())
         ))
     }
 

@@ -13,6 +13,7 @@ use super::Engine;
 use crate::{
     backend::lock,
     error::{Error, Result},
+    record::{Caller, on_behalf_of},
     wire::{Header, Kind, ObjectId},
 };
 
@@ -41,6 +42,7 @@ pub(crate) struct Endpoint {
     pub(crate) ranks: Arc<[usize]>,
     pub(crate) me: usize,
     pub(crate) handler: Arc<dyn Handler>,
+    pub(crate) opener: Option<Caller>,
 }
 
 /// The sending end of a channel. Neither way of sending waits.
@@ -111,7 +113,9 @@ impl Channels {
         if endpoint.ranks.get(source) != Some(&header.source()) {
             return Err(header.malformed());
         }
-        endpoint.handler.receive(Sender { engine, endpoint: &endpoint }, source, message)
+        let sender = Sender { engine, endpoint: &endpoint };
+        let _opener = on_behalf_of(sender);
+        endpoint.handler.receive(sender, source, message)
     }
 
     pub(super) fn poll(&self, engine: &Engine) -> Result<bool> {
@@ -120,7 +124,9 @@ impl Channels {
             let next = lock(&self.open).range((after, Unbounded)).next().map(|(_, e)| e.clone());
             let Some(endpoint) = next else { break };
             after = Excluded(endpoint.address);
-            busy |= endpoint.handler.poll(Sender { engine, endpoint: &endpoint })?;
+            let sender = Sender { engine, endpoint: &endpoint };
+            let _opener = on_behalf_of(sender);
+            busy |= endpoint.handler.poll(sender)?;
             if engine.sleep.is_last_poll() && endpoint.handler.needs_timer() {
                 engine.need_timer();
             }

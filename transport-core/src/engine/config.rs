@@ -71,6 +71,9 @@ pub(crate) struct Config {
     pub(crate) eager_keys: usize,
     pub(crate) max_transfer: usize,
     pub(crate) driver: Driver,
+    /// What these lead to is for `transport-report` to say.
+    pub(crate) reports: bool,
+    pub(crate) traces: bool,
     pub(crate) reproducible: bool,
     pub(super) sleep_after: SleepAfter,
     pub(super) sleep_limit: Duration,
@@ -99,6 +102,8 @@ impl Config {
             eager_keys: settings.number("TRANSPORT_EAGER_KEYS", 1..=usize::MAX)?.unwrap_or(32),
             max_transfer: max_transfer.unwrap_or(usize::MAX),
             driver: settings.choice("TRANSPORT_PROGRESS", &drivers)?.unwrap_or(Driver::Calls),
+            reports: settings.text("TRANSPORT_REPORT").is_some_and(|value| value != "0"),
+            traces: settings.text("TRANSPORT_TRACE").is_some_and(|value| value != "0"),
             reproducible: settings.flag("TRANSPORT_REPRODUCIBLE")?.unwrap_or(false),
             sleep_after: SleepAfter::read(settings)?,
             sleep_limit: Duration::from_secs_f64(sleep_limit.unwrap_or(0.1)),
@@ -110,8 +115,11 @@ impl Config {
 
     /// The settings on which ranks must agree, because they change the protocol.
     pub(crate) fn shared(&self) -> String {
+        let if_on = |is_on, text| if is_on { text } else { "" };
         format!(
-            "TRANSPORT_EAGER_KEYS={}, TRANSPORT_CHECK={} and TRANSPORT_REPRODUCIBLE={}",
+            "{}{}TRANSPORT_EAGER_KEYS={}, TRANSPORT_CHECK={} and TRANSPORT_REPRODUCIBLE={}",
+            if_on(self.reports, "TRANSPORT_REPORT, "),
+            if_on(self.traces, "TRANSPORT_TRACE, "),
             self.eager_keys,
             u8::from(self.check),
             u8::from(self.reproducible)

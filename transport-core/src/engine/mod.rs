@@ -53,6 +53,7 @@ use crate::{
     counters::Tally,
     error::{Error, Result},
     memory::Regions,
+    record::{Binding, Recorder},
     runtime::{Finalizer, panic_text},
     transfer::Contexts,
     wire::{Header, Kind},
@@ -92,10 +93,20 @@ pub(crate) struct Engine {
     sleep: sleep::SleepState,
     wakers: futures::Wakers,
     pub(crate) tally: Option<Tally>,
+    pub(crate) recorder: Option<Recorder>,
+    /// Whether there is either. Operations are then not inlined.
+    pub(crate) is_observed: bool,
+    pub(crate) binding: OnceLock<&'static dyn Binding>,
     thread: OnceLock<std::thread::Thread>,
     numbers: AtomicU64,
     teams: AtomicU64,
     started: Instant,
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.abandon_report();
+    }
 }
 
 /// The sizes that operations are split at: the tightest of any scope.
@@ -154,6 +165,9 @@ impl Engine {
             sleep: sleep::SleepState::new(ranks),
             wakers: futures::Wakers::default(),
             tally: config.counters.then(Tally::default),
+            recorder: (config.reports || config.traces).then(Recorder::default),
+            is_observed: config.counters || config.reports || config.traces,
+            binding: OnceLock::new(),
             thread: OnceLock::new(),
             numbers: AtomicU64::new(1),
             teams: AtomicU64::new(1),
@@ -282,6 +296,7 @@ impl Engine {
     }
 
     pub(crate) fn abort(&self, status: i32) -> ! {
+        self.abandon_report();
         // MPICH's launcher drops the output that it has not read yet, and with it the reason.
         crate::sys::await_reader(std::io::stderr().as_fd(), Duration::from_millis(500));
         // The launcher first, or it would blame a rank that the library kills.

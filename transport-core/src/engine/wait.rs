@@ -17,6 +17,7 @@ use super::{
 use crate::{
     backend::{Collective, Startup, lock, warn},
     error::{Awaited, Error, Result},
+    record::{self, At},
     sys,
 };
 
@@ -95,14 +96,23 @@ impl Engine {
 
     #[inline(never)]
     fn give_up_core<'a>(&'a self, idling: &mut Idling<'a>) {
+        self.check_interrupt();
         let hook = lock(&self.idle.hook).clone();
         if let Some(hook) = hook {
+            let _left = record::leave();
             self.shield("the idle hook", || hook());
         } else if idling.yields < UNTIMED_YIELDS || !self.begin_last_poll(idling) {
             idling.yields = idling.yields.saturating_add(1);
             std::thread::yield_now();
             // A library may be serving peers without saying so, and each yield delays that.
             idling.spins -= self.idle.spins / 4;
+        }
+    }
+
+    fn check_interrupt(&self) {
+        let Some(binding) = self.binding.get() else { return };
+        if let Some(Err(error)) = self.shield("an interrupt", || binding.check_interrupt()) {
+            self.fail(error);
         }
     }
 
@@ -123,6 +133,7 @@ impl Engine {
         if let (Some(last), Some(streak)) = (idling.last_poll.take(), &mut idling.streak) {
             *streak = last.finish(LONGEST_TIMER).take(&self.sleep.sleepers, *streak);
         }
+        self.check_interrupt();
         self.begin_last_poll(idling)
     }
 
@@ -323,12 +334,13 @@ impl Wait<'_> {
         }
         let waited = now.saturating_sub(self.since.get_or_insert((now, steps)).0);
         if engine.config.timeout.is_some_and(|limit| waited >= limit) {
-            return Err(engine.fail(Error::Timeout { call, peer, waited }));
+            return Err(engine.fail(Error::timeout(call, engine.call_site(), peer, waited)));
         }
         if !self.warned && engine.config.warn_after.is_some_and(|limit| waited >= limit) {
             self.warned = true;
             let (rank, seconds, peer) = (engine.startup.rank, waited.as_secs_f64(), Awaited(peer));
-            warn(format_args!("rank {rank}: {call} has waited {seconds:.1} s for {peer}"));
+            let at = At(engine.call_site());
+            warn(format_args!("rank {rank}: {call} has waited {seconds:.1} s for {peer}{at}"));
         }
         Ok(())
     }

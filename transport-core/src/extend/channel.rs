@@ -4,7 +4,12 @@ use std::{fmt, sync::Arc};
 
 use super::{Handler, Sender};
 use crate::{
-    collective::Signature, engine::Endpoint, error::Result, request::Request, team::Team,
+    collective::Signature,
+    engine::Endpoint,
+    error::Result,
+    record::{Caller, Kind},
+    request::Request,
+    team::Team,
     wire::ObjectId,
 };
 
@@ -21,12 +26,14 @@ impl Channel {
     ///
     /// It fails on all members unless they pass the same `call` and `detail`, which an error then
     /// shows, and none passes an error in place of a handler.
+    #[track_caller]
     pub fn open(
         team: &Team,
         call: &'static str,
         detail: impl fmt::Display,
         handler: Result<Arc<dyn Handler>>,
     ) -> Request<Self> {
+        let _call = team.engine().enter(call, Kind::Collective(0));
         // The ending keeps it from passing for a call that memory safety rests on.
         let signature = Signature::new(call).detail(format_args!("{detail} (a channel)"));
         team.spawn(|team, sequence| async move {
@@ -40,7 +47,8 @@ impl Channel {
     /// This rank's end, which receives from now on.
     pub(crate) fn new(team: &Team, address: ObjectId, handler: Arc<dyn Handler>) -> Self {
         let (ranks, me) = (team.0.ranks.clone(), team.rank());
-        let endpoint = Arc::new(Endpoint { address, ranks, me, handler });
+        let endpoint =
+            Arc::new(Endpoint { address, ranks, me, handler, opener: Caller::current() });
         team.engine().channels.open(endpoint.clone());
         Self { endpoint, team: team.clone() }
     }

@@ -15,55 +15,65 @@ pub use owner::{Cells, Lent, Loan, Shared, prefetch};
 use crate::{
     backend::{Work, lock},
     error::Result,
+    record::Kind,
     request::Request,
     team::Team,
 };
 pub use crate::{
     engine::{Handler, Progress, Sender},
     free_list::FreeList,
+    record::Binding,
     sys::available_memory,
 };
 
 /// Drives progress until `ready`. `call` and the member `peer` are named if the wait is too long.
+#[track_caller]
 pub fn until(
     team: &Team,
     call: &'static str,
     peer: Option<usize>,
     ready: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
+    let _call = team.engine().enter(call, Kind::Other);
     team.engine().block_on(waiting_for(team, call, peer, ready))
 }
 
 /// [`until`], without blocking. It goes on if the request is dropped. `ready` runs inside any call
 /// that drives progress, and must not wait.
+#[track_caller]
 pub fn until_async(
     team: &Team,
     call: &'static str,
     peer: Option<usize>,
     ready: impl FnMut() -> Result<bool> + Send + 'static,
 ) -> Request<()> {
+    let _call = team.engine().enter(call, Kind::Other);
     let own = team.clone();
     Request::start(team.engine(), async move { waiting_for(&own, call, peer, ready).await })
 }
 
 /// [`until`] for a wait that may last as long as it keeps getting on. `progress` is asked now and
 /// then, and its peer is a member of `team`.
+#[track_caller]
 pub fn wait(
     team: &Team,
     call: &'static str,
     ready: impl FnMut() -> Result<bool>,
     progress: impl FnMut() -> Progress,
 ) -> Result<()> {
+    let _call = team.engine().enter(call, Kind::Other);
     team.engine().block_on(waiting(team, call, ready, progress))
 }
 
 /// [`wait`], on the terms of [`until_async`].
+#[track_caller]
 pub fn wait_async(
     team: &Team,
     call: &'static str,
     ready: impl FnMut() -> Result<bool> + Send + 'static,
     progress: impl FnMut() -> Progress + Send + 'static,
 ) -> Request<()> {
+    let _call = team.engine().enter(call, Kind::Other);
     let own = team.clone();
     Request::start(team.engine(), async move { waiting(&own, call, ready, progress).await })
 }
@@ -118,4 +128,9 @@ pub fn memo<T: Any + Default + Send + Sync>(team: &Team) -> Arc<T> {
 #[inline]
 pub fn charge(team: &Team, work: Work, count: usize) {
     team.engine().backend.charge(work, count);
+}
+
+/// Has `binding` say where the calls on this world come from. Only the first is kept.
+pub fn set_binding(team: &Team, binding: &'static dyn Binding) {
+    team.engine().binding.get_or_init(|| binding);
 }

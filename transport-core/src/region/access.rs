@@ -106,23 +106,10 @@ impl Access {
         Ok(Some(plan))
     }
 
-    /// Counts `op`, whose blocks have `block` bytes, and chooses its way to `member`.
+    /// Chooses the way to `member` for `op`, whose blocks have `block` bytes.
     #[inline(always)]
     fn route(&self, op: &mut Op, member: usize, block: usize) {
         let (engine, memory) = (self.engine(), &*self.handle.memory);
-        match op.action {
-            Action::Put => {
-                engine.count(|tally| &tally.puts, 1);
-                engine.count(|tally| &tally.bytes_put, op.len);
-            }
-            Action::Atomic(scalar, _) => {
-                engine.count(|tally| &tally.atomics, op.len / scalar.size())
-            }
-            _ => {
-                engine.count(|tally| &tally.gets, 1);
-                engine.count(|tally| &tally.bytes_got, op.len);
-            }
-        }
         op.member = member as u32;
         let post = if matches!(op.action, Action::Atomic(..)) {
             block.min(op.limit(engine))
@@ -163,7 +150,7 @@ impl Access {
         (op.member, op.offset) = (rank as u32, index * size);
         // SAFETY: the caller's promise.
         memory.is_open()
-            && self.engine().tally.is_none()
+            && !self.engine().is_observed
             && unsafe { self.context.try_join(memory, &op) }
     }
 
@@ -172,9 +159,25 @@ impl Access {
     /// # Safety
     /// The buffers of `op` must be valid, and its elements suit the region's alignment.
     #[inline(always)]
+    #[track_caller]
     pub(super) unsafe fn run(&self, mut op: Op, at: (usize, usize), size: usize) -> Result<()> {
         self.resolve(&mut op, at, size)?;
         // SAFETY: it is in bounds; the rest is the caller's promise.
+        unsafe {
+            match self.engine().is_observed {
+                true => self.run_observed(op),
+                false => self.context.run(self.engine(), &self.handle.memory, &op),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `op` must be valid for the region.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn run_observed(&self, op: Op) -> Result<()> {
+        let _call = self.observe(&op, true);
+        // SAFETY: the caller's promise.
         unsafe { self.context.run(self.engine(), &self.handle.memory, &op) }
     }
 
@@ -184,6 +187,7 @@ impl Access {
     /// # Safety
     /// As for `run`.
     #[inline(never)]
+    #[track_caller]
     pub(super) unsafe fn transfer<const PUT: bool>(
         &self,
         at: (usize, usize),
@@ -202,6 +206,7 @@ impl Access {
     ///
     /// # Safety
     /// As for `run`.
+    #[track_caller]
     pub(super) unsafe fn run_shaped(
         &self,
         mut op: Op,
@@ -211,7 +216,7 @@ impl Access {
         let plan = self.resolve_shaped(&mut op, at, size)?;
         op.plan = plan.as_ref().map_or(ptr::null(), |plan| ptr::from_ref(plan).cast());
         // SAFETY: the plan is in bounds and outlives the call; the rest is the caller's promise.
-        unsafe { self.context.run(self.engine(), &self.handle.memory, &op) }
+        unsafe { self.run_observed(op) }
     }
 
     /// Starts an operation on `buffer`, which the request owns meanwhile and then gives back.
@@ -219,6 +224,7 @@ impl Access {
     /// # Safety
     /// The operation that `describe` returns must point only into the buffer that it was given,
     /// and its elements of `size` bytes suit the region's alignment.
+    #[track_caller]
     pub(super) unsafe fn start<B: Send + 'static>(
         &self,
         at: (usize, Shape<'static>),
@@ -226,16 +232,21 @@ impl Access {
         buffer: B,
         describe: impl FnOnce(&mut B) -> Result<Op>,
     ) -> Request<B> {
-        Request::checked(|| {
-            let pending = Pending::new(self, buffer);
-            let mut op = pending.describe(describe)?;
+        let pending = Pending::new(self, buffer);
+        let resolved = pending.describe(describe).and_then(|mut op| {
             if let Some(plan) = self.resolve_shaped(&mut op, at, size)? {
                 op.plan = pending.keep(plan);
             }
-            // SAFETY: it is in bounds, and its completion keeps its buffers and its plan in place.
-            let mark = unsafe { self.submit(op, pending.completion()) };
-            Ok(pending.into_request(mark))
-        })
+            Ok(op)
+        });
+        let op = match resolved {
+            Ok(op) => op,
+            Err(error) => return Request::ready(Err(error)),
+        };
+        let _call = self.observe(&op, false);
+        // SAFETY: it is in bounds, and its completion keeps its buffers and its plan in place.
+        let mark = unsafe { self.submit(op, pending.completion()) };
+        pending.into_request(mark)
     }
 
     /// Starts an operation that has been resolved. Returns no mark if it is done, and `completion` unused.

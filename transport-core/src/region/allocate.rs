@@ -100,7 +100,7 @@ pub(super) async unsafe fn create(
     let is_inlined = pooled_len.is_none() || entries < INLINE_ENTRIES;
     let region = Arc::new(if is_inlined { region } else { region.without_inline() });
     engine.memories.insert(region.clone());
-    region.open(!engine.config.counters);
+    region.open(!engine.is_observed);
     if let Err(error) = collective.agree(vote).await {
         engine.alive()?;
         let _blocking = collective.prepare_to_block().await?;

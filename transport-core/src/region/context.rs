@@ -15,6 +15,7 @@ use super::{Element, Region, access::Access};
 use crate::{
     engine::Call,
     error::Result,
+    record::Kind,
     request::Request,
     team::Team,
     transfer::{ContextState, flush_all},
@@ -66,13 +67,17 @@ impl ContextOptions {
 impl Context {
     /// Waits until every earlier operation in this context is visible at its target, which also
     /// orders them before all later ones.
+    #[track_caller]
     pub fn flush(&self) -> Result<()> {
+        let _call = self.team.engine().enter("flush", Kind::Flush);
         let engine = self.team.engine();
         self.state.block_on(engine, self.state.flush(engine.call("flush")))
     }
 
     /// [`flush`](Self::flush), without blocking.
+    #[track_caller]
     pub fn flush_async(&self) -> Request<()> {
+        let _call = self.team.engine().enter("flush_async", Kind::Flush);
         let own = self.clone();
         Request::start(self.team.engine(), async move {
             own.state.flush(own.team.engine().call("flush")).await
@@ -111,12 +116,16 @@ impl Team {
 
     /// Waits until every earlier operation of this rank, in any region and context, is visible at
     /// its target.
+    #[track_caller]
     pub fn flush(&self) -> Result<()> {
+        let _call = self.engine().enter("flush", Kind::Flush);
         self.engine().block_on(flush_all(self.engine().call("flush")))
     }
 
     /// [`flush`](Self::flush), without blocking.
+    #[track_caller]
     pub fn flush_async(&self) -> Request<()> {
+        let _call = self.engine().enter("flush_async", Kind::Flush);
         let engine = self.engine().clone();
         Request::start(self.engine(), async move { flush_all(engine.call("flush")).await })
     }
@@ -135,6 +144,7 @@ impl<T: Element> Region<T> {
 
     /// Waits until this context's earlier puts and atomics on this region are visible at `rank`.
     #[inline(always)]
+    #[track_caller]
     pub fn flush(&self, rank: usize) -> Result<()> {
         if !self.is_all_inline(rank) {
             return self.access.flush(rank);
@@ -144,10 +154,13 @@ impl<T: Element> Region<T> {
     }
 
     /// [`flush`](Self::flush), without blocking.
+    #[track_caller]
     pub fn flush_async(&self, rank: usize) -> Request<()> {
+        let _call = self.access.engine().enter("flush_async", Kind::Flush);
         let access = self.access.clone();
         Request::start(self.access.engine(), async move {
             let call = access.begin_flush(rank)?;
+            call.engine.count(|tally| &tally.flushes, 1);
             access.context.flushing_part(call, &access.handle.memory, rank).await
         })
     }
@@ -155,6 +168,7 @@ impl<T: Element> Region<T> {
     /// Makes this context's earlier puts and atomics on this region at `rank` take effect before
     /// any later write, to whatever region. Costs a flush unless the memory is mapped.
     #[inline(always)]
+    #[track_caller]
     pub fn fence(&self, rank: usize) -> Result<()> {
         if !self.is_all_inline(rank) {
             return self.access.flush(rank);
@@ -171,14 +185,27 @@ impl<T: Element> Region<T> {
 
 impl Access {
     #[inline(never)]
+    #[track_caller]
     fn flush(&self, rank: usize) -> Result<()> {
+        if self.engine().is_observed {
+            return self.flush_observed(rank);
+        }
         self.context.flush_part(self.begin_flush(rank)?, &self.handle.memory, rank)
+    }
+
+    #[cold]
+    #[track_caller]
+    fn flush_observed(&self, rank: usize) -> Result<()> {
+        let (engine, call) = (self.engine(), self.begin_flush(rank)?);
+        engine.count(|tally| &tally.flushes, 1);
+        let mut entered = engine.locate("flush");
+        engine.record_call(&mut entered, Kind::Flush, !self.context.is_clean());
+        self.context.flush_part(call, &self.handle.memory, rank)
     }
 
     #[inline(always)]
     fn begin_flush(&self, rank: usize) -> Result<Call<'_>> {
         self.require_open()?;
-        self.engine().count(|tally| &tally.flushes, 1);
         self.bytes_at(rank).map(|_| self.engine().call("flush"))
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Result},
     number::Number,
     op::Ops,
+    record::Kind,
     request::Request,
     team::Team,
 };
@@ -22,22 +23,30 @@ impl Team {
     /// Collective; the lengths may differ.
     ///
     /// If any member cannot provide its part, the call fails on all and the job can go on.
+    #[track_caller]
     pub fn region<T: Element>(&self, len: usize) -> Result<Region<T>> {
+        let _call = self.engine().enter("region", Kind::Collective(0));
         self.region_async(len).wait()
     }
 
     /// [`region`](Self::region), without blocking.
+    #[track_caller]
     pub fn region_async<T: Element>(&self, len: usize) -> Request<Region<T>> {
+        let _call = self.engine().enter("region_async", Kind::Collective(0));
         self.start_region("region", len, Ok(Source::Allocate))
     }
 
     /// Makes a region with one domain for `ops` and loads. Collective; the lengths may differ.
+    #[track_caller]
     pub fn atomics<T: Number>(&self, len: usize, ops: Ops) -> Result<Atomics<T>> {
+        let _call = self.engine().enter("atomics", Kind::Collective(0));
         self.atomics_async(len, ops).wait()
     }
 
     /// [`atomics`](Self::atomics), without blocking.
+    #[track_caller]
     pub fn atomics_async<T: Number>(&self, len: usize, ops: Ops) -> Request<Atomics<T>> {
+        let _call = self.engine().enter("atomics_async", Kind::Collective(0));
         self.spawn(|team, sequence| async move {
             let signature =
                 Signature::of::<T>("atomics").detail(format_args!("with {}", ops | Ops::LOAD));
@@ -51,12 +60,16 @@ impl Team {
 
     /// Makes a region of each member's `data`, in place. Collective. [`Region::detach`] gives the
     /// vector back.
+    #[track_caller]
     pub fn attach<T: Element>(&self, data: Vec<T>) -> Result<Region<T>> {
+        let _call = self.engine().enter("attach", Kind::Collective(0));
         self.attach_async(data).wait()
     }
 
     /// [`attach`](Self::attach), without blocking.
+    #[track_caller]
     pub fn attach_async<T: Element>(&self, data: Vec<T>) -> Request<Region<T>> {
+        let _call = self.engine().enter("attach_async", Kind::Collective(0));
         self.start_region("attach", data.len(), Ok(Source::owned(data)))
     }
 
@@ -68,7 +81,9 @@ impl Team {
     /// has succeeded, or this call has failed with an error that is not fatal. Meanwhile other
     /// ranks may write there at any time, so no reference to the memory may exist. No thread may
     /// use the region while the world is finalized.
+    #[track_caller]
     pub unsafe fn attach_raw<T: Element>(&self, start: *mut T, len: usize) -> Result<Region<T>> {
+        let _call = self.engine().enter("attach_raw", Kind::Collective(0));
         // SAFETY: the caller's promise.
         unsafe { self.attach_raw_async(start, len) }.wait()
     }
@@ -78,11 +93,13 @@ impl Team {
     /// # Safety
     ///
     /// As for `attach_raw`.
+    #[track_caller]
     pub unsafe fn attach_raw_async<T: Element>(
         &self,
         start: *mut T,
         len: usize,
     ) -> Request<Region<T>> {
+        let _call = self.engine().enter("attach_raw_async", Kind::Collective(0));
         self.start_region(
             "attach",
             len,

@@ -30,6 +30,7 @@ use crate::{
     collective::{CollectiveOp, Sequence, Signature},
     error::{Error, Result},
     memory::Origin,
+    record::Kind,
     request::Request,
     team::Team,
     transfer::flush_all,
@@ -71,14 +72,18 @@ impl<T: Element> Region<T> {
     /// slice. Collective.
     ///
     /// This must be the rank's only handle to the region: no clone, cast or domain may be alive.
+    #[track_caller]
     pub fn exclusive(&mut self) -> Result<Exclusive<'_, T>> {
+        let _call = self.access.engine().enter("exclusive", Kind::Collective(0));
         let (phase, entering) = ExclusivePhase::enter(self)?;
         entering.wait().map(|()| Exclusive { phase, region: PhantomData })
     }
 
     /// [`exclusive`](Self::exclusive), without blocking. Dropping the future is like dropping the
     /// guard.
+    #[track_caller]
     pub fn exclusive_async(&mut self) -> impl Future<Output = Result<Exclusive<'_, T>>> + Send {
+        let _call = self.access.engine().enter("exclusive_async", Kind::Collective(0));
         let entered = ExclusivePhase::enter(self);
         async move {
             let (phase, entering) = entered?;
@@ -89,12 +94,16 @@ impl<T: Element> Region<T> {
 
 impl<T: Element> Exclusive<'_, T> {
     /// Waits for every member to give up its slice, and reopens the region. Collective.
+    #[track_caller]
     pub fn finish(self) -> Result<()> {
+        let _call = self.phase.handle.team.engine().enter("finish", Kind::Collective(0));
         self.finish_async().wait()
     }
 
     /// [`finish`](Self::finish), without blocking. The region is closed until the request ends.
+    #[track_caller]
     pub fn finish_async(self) -> Request<()> {
+        let _call = self.phase.handle.team.engine().enter("finish_async", Kind::Collective(0));
         self.phase.finish()
     }
 }
@@ -259,7 +268,7 @@ impl Closing {
 
 fn reopen(handle: &Handle) {
     let engine = handle.team.engine();
-    handle.memory.open(!engine.config.counters);
+    handle.memory.open(!engine.is_observed);
     if engine.alive().is_err() {
         handle.memory.close();
     }

@@ -10,6 +10,7 @@ mod domain;
 mod exclusive;
 mod expose;
 mod nbi;
+mod observe;
 mod pending;
 mod release;
 mod share;

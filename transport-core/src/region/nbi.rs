@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     number::Number,
     op::AtomicOp,
+    record::Kind,
     transfer::{BufferOwner, Completion, Mark, Op, Report},
 };
 
@@ -53,6 +54,7 @@ impl<T: Number> BufferOwner for Operands<T> {}
 
 impl<'env> Nbi<'env> {
     /// Runs `body`, and then flushes each context that it has used, also after an error or a panic.
+    #[track_caller]
     pub fn scope<R>(body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
         let mut nbi = Self { contexts: Some(RefCell::default()), buffers: PhantomData };
         let result = body(&nbi);
@@ -71,6 +73,7 @@ impl<'env> Nbi<'env> {
     }
 
     /// Starts a [`Region::put`].
+    #[track_caller]
     pub fn put<T: Element>(
         &self,
         region: &Region<T>,
@@ -86,6 +89,7 @@ impl<'env> Nbi<'env> {
     }
 
     /// Starts a [`Region::get`].
+    #[track_caller]
     pub fn get<T: Element>(
         &self,
         region: &Region<T>,
@@ -102,6 +106,7 @@ impl<'env> Nbi<'env> {
 
     /// Starts a [`Region::put_signal`], which needs no flush to arrive. Later writes may overtake it.
     #[expect(clippy::too_many_arguments, reason = "they are those of the blocking call")]
+    #[track_caller]
     pub fn put_signal<T: Element, S: Number>(
         &self,
         region: &Region<T>,
@@ -112,6 +117,7 @@ impl<'env> Nbi<'env> {
         op: impl Into<AtomicOp>,
         value: S,
     ) -> Result<()> {
+        let _call = region.access.engine().enter("put_signal", Kind::Other);
         let (signal, operands) = atomic(signals, op.into(), Form::Update, [value; 2], &mut [])?;
         let completion = self.completion(&region.access, Some(operands));
         // SAFETY: `data` is borrowed until the flush, and the completion keeps the rest.
@@ -122,6 +128,7 @@ impl<'env> Nbi<'env> {
     }
 
     /// Starts an [`Atomics::fetch`] into `old`.
+    #[track_caller]
     pub fn fetch<T: Number>(
         &self,
         cells: &Atomics<T>,
@@ -138,6 +145,7 @@ impl<'env> Nbi<'env> {
     }
 
     /// Starts an [`Atomics::compare_swap`] into `old`.
+    #[track_caller]
     pub fn compare_swap<T: Number>(
         &self,
         cells: &Atomics<T>,
@@ -160,6 +168,7 @@ impl<'env> Nbi<'env> {
 
     /// # Safety
     /// Each buffer of `op` must be borrowed for `'env`, or belong to `buffer_owner`.
+    #[track_caller]
     unsafe fn start<T: Element>(
         &self,
         Region { access, .. }: &Region<T>,
@@ -168,6 +177,7 @@ impl<'env> Nbi<'env> {
         buffer_owner: Option<Arc<dyn BufferOwner>>,
     ) -> Result<()> {
         access.resolve(&mut op, at, size_of::<T>())?;
+        let _call = access.observe(&op, false);
         // SAFETY: it is in bounds, and its context is flushed or cancelled before `'env` ends.
         let mark = unsafe { access.submit(op, self.completion(access, buffer_owner)) };
         limit_backlog(access, op.name(), mark)
@@ -187,8 +197,11 @@ impl<'env> Nbi<'env> {
         Completion { buffer_owner, report: Report::Flush, borrows: true }
     }
 
+    #[track_caller]
     fn flush(&mut self) -> Result<()> {
         let used = self.contexts.take().map(RefCell::into_inner).unwrap_or_default();
+        let Some(first) = used.first() else { return Ok(()) };
+        let _call = first.team.engine().enter("scope", Kind::Flush);
         used.iter().map(Context::flush).fold(Ok(()), Result::and)
     }
 }
@@ -219,6 +232,8 @@ fn atomic<T: Number>(
     Ok((op, operands))
 }
 
+#[track_caller]
 fn limit_backlog(access: &Access, name: &'static str, mark: Option<Mark>) -> Result<()> {
-    mark.map_or(Ok(()), |mark| access.context.limit_backlog(access.engine().call(name), mark))
+    let Some(mark) = mark else { return Ok(()) };
+    access.context.limit_backlog(access.engine().call(name), mark)
 }

@@ -8,6 +8,7 @@ use crate::{
     engine::Engine,
     error::{Error, Result},
     memory::{Origin, RegionState},
+    record::Kind,
     request::Request,
     team::Team,
     transfer::flush_all,
@@ -18,12 +19,16 @@ use crate::{
 impl Team {
     /// Frees the team's regions that every member has dropped, and those of any dropped team whose
     /// members are all in this one. Collective.
+    #[track_caller]
     pub fn reclaim(&self) -> Result<()> {
+        let _call = self.engine().enter("reclaim", Kind::Collective(0));
         self.reclaim_async().wait()
     }
 
     /// [`reclaim`](Self::reclaim), without blocking.
+    #[track_caller]
     pub fn reclaim_async(&self) -> Request<()> {
+        let _call = self.engine().enter("reclaim_async", Kind::Collective(0));
         self.spawn(|team, sequence| async move {
             reclaim(&mut sequence.begin(&team.0, Signature::new("reclaim")).await?, Ok(())).await
         })
@@ -105,12 +110,16 @@ impl<T: Element> Region<T> {
     /// is empty if the memory was lent. Collective, unless one rank has shared it.
     ///
     /// This must be the rank's only handle to the region. Operations on it fail afterwards.
+    #[track_caller]
     pub fn detach(&mut self) -> Result<Vec<T>> {
+        let _call = self.access.engine().enter("detach", Kind::Collective(0));
         self.detach_async().wait()
     }
 
     /// [`detach`](Self::detach), without blocking.
+    #[track_caller]
     pub fn detach_async(&mut self) -> Request<Vec<T>> {
+        let _call = self.access.engine().enter("detach_async", Kind::Collective(0));
         let memory = &self.handle().memory;
         let refusal = match memory.origin {
             Origin::Allocated => {

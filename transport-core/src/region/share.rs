@@ -67,7 +67,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let memory = Arc::new(unsafe { RegionState::new(name, members, sizes, extent, align) });
         engine.memories.insert(memory.clone());
-        memory.open(!engine.config.counters);
+        memory.open(!engine.is_observed);
         Ok(Region::new(Self(Arc::new(alone)), memory))
     }
 

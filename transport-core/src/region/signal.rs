@@ -10,6 +10,7 @@ use crate::{
     error::Result,
     number::Number,
     op::AtomicOp,
+    record::Kind,
     request::Request,
     transfer::{Completion, Mark, Op, Queues, Report, Route},
 };
@@ -21,6 +22,7 @@ impl<T: Element> Region<T> {
     /// Both belong to this handle's context. They arrive without a flush, and take effect before
     /// that context's later writes. So one to another rank waits for them: signal many ranks with
     /// [`Nbi::put_signal`](crate::Nbi::put_signal).
+    #[track_caller]
     pub fn put_signal<S: Number>(
         &self,
         rank: usize,
@@ -37,6 +39,7 @@ impl<T: Element> Region<T> {
             fence(Release);
             return signals.update(rank, cell, op, value).map(|()| fence(Release));
         }
+        let _call = self.access.engine().enter("put_signal", Kind::Other);
         // SAFETY: the buffers outlive the wait.
         let mark = unsafe {
             self.signal(rank, (index, Op::put(data)), (signals, cell, signal), Completion::CALLER)
@@ -47,6 +50,7 @@ impl<T: Element> Region<T> {
 
     /// [`put_signal`](Self::put_signal), without blocking. The request ends when both have
     /// taken effect, and gives `data` back.
+    #[track_caller]
     pub fn put_signal_async<S: Number, B: AsRef<[T]> + Send + 'static>(
         &self,
         rank: usize,
@@ -56,6 +60,7 @@ impl<T: Element> Region<T> {
         op: impl Into<AtomicOp>,
         value: S,
     ) -> Request<B> {
+        let _call = self.access.engine().enter("put_signal_async", Kind::Other);
         Request::checked(|| {
             let pending = Pending::new(&self.access, (data, [value; 3], signals.handle().clone()));
             let (data, signal) = pending.describe(|(data, operands, _)| {
@@ -87,10 +92,15 @@ impl<T: Element> Region<T> {
         // A caller that waits advances the queues itself.
         let blocks = completion.report == Report::Mark;
         let (region, cells) = (&access.handle.memory, &signals.handle().memory);
+        let observe = || {
+            engine.observe(&data, region, false);
+            signals.access.engine().observe(&signal, cells, false);
+        };
         // SAFETY: both are in bounds and aligned; the rest is the caller's promise.
         unsafe {
             let all_mapped = signal.route == Route::Mapped && !region.is_routed();
             if data.route == Route::Mapped && all_mapped {
+                observe();
                 data.execute(region.mapped(rank));
                 fence(Release);
                 signal.execute(cells.mapped(rank));
@@ -98,6 +108,7 @@ impl<T: Element> Region<T> {
                 return Ok(None);
             }
             if !Arc::ptr_eq(engine, signals.access.engine()) {
+                observe();
                 // No queue can hold operations of two worlds.
                 access.context.run(engine, region, &data)?;
                 self.flush(rank)?;

@@ -17,6 +17,7 @@ use crate::{
 impl<T: Element> Region<T> {
     /// Writes `data` to `rank`, from `index` on.
     #[inline(always)]
+    #[track_caller]
     pub fn put(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
         // SAFETY: `mapped` has checked the bounds, and `data` outlives the blocking call.
         unsafe {
@@ -32,6 +33,7 @@ impl<T: Element> Region<T> {
 
     /// Fills `data` from `rank`, from `index` on.
     #[inline(always)]
+    #[track_caller]
     pub fn get(&self, rank: usize, index: usize, data: &mut [T]) -> Result<()> {
         // SAFETY: as in `put`; and any bytes are valid elements.
         unsafe {
@@ -47,23 +49,27 @@ impl<T: Element> Region<T> {
 
     /// Writes one element.
     #[inline(always)]
+    #[track_caller]
     pub fn put_one(&self, rank: usize, index: usize, value: T) -> Result<()> {
         self.put(rank, index, slice::from_ref(&value))
     }
 
     /// Reads one element.
     #[inline(always)]
+    #[track_caller]
     pub fn get_one(&self, rank: usize, index: usize) -> Result<T> {
         let mut value = T::zeroed();
         self.get(rank, index, slice::from_mut(&mut value)).map(|()| value)
     }
 
     /// Writes `data[i]` to `indices[i]`. Of several writes to one index, any may win.
+    #[track_caller]
     pub fn put_indexed(&self, rank: usize, indices: &[usize], data: &[T]) -> Result<()> {
         self.put_shaped(rank, Indexed(indices.into()), data)
     }
 
     /// Reads `indices[i]` into `data[i]`.
+    #[track_caller]
     pub fn get_indexed(&self, rank: usize, indices: &[usize], data: &mut [T]) -> Result<()> {
         self.get_shaped(rank, Indexed(indices.into()), data)
     }
@@ -73,6 +79,7 @@ impl<T: Element> Region<T> {
     ///
     /// A packed 3 × 4 tile goes into a matrix with rows of 100 by
     /// `[Stride::new(4, 1, 1), Stride::new(3, 4, 100)]`.
+    #[track_caller]
     pub fn put_strided(
         &self,
         rank: usize,
@@ -84,6 +91,7 @@ impl<T: Element> Region<T> {
     }
 
     /// Reads the elements that [`put_strided`](Self::put_strided) would write.
+    #[track_caller]
     pub fn get_strided(
         &self,
         rank: usize,
@@ -95,6 +103,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`put`](Self::put), without blocking. The request gives `data` back, such as a `Vec`.
+    #[track_caller]
     pub fn put_async<B>(&self, rank: usize, index: usize, data: B) -> Request<B>
     where
         B: AsRef<[T]> + Send + 'static,
@@ -103,6 +112,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`get`](Self::get), without blocking. The request gives `data` back, filled.
+    #[track_caller]
     pub fn get_async<B>(&self, rank: usize, index: usize, data: B) -> Request<B>
     where
         B: AsMut<[T]> + Send + 'static,
@@ -111,6 +121,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`put_indexed`](Self::put_indexed), without blocking.
+    #[track_caller]
     pub fn put_indexed_async<B>(&self, rank: usize, indices: Vec<usize>, data: B) -> Request<B>
     where
         B: AsRef<[T]> + Send + 'static,
@@ -119,6 +130,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`get_indexed`](Self::get_indexed), without blocking.
+    #[track_caller]
     pub fn get_indexed_async<B>(&self, rank: usize, indices: Vec<usize>, data: B) -> Request<B>
     where
         B: AsMut<[T]> + Send + 'static,
@@ -127,6 +139,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`put_strided`](Self::put_strided), without blocking.
+    #[track_caller]
     pub fn put_strided_async<B>(
         &self,
         rank: usize,
@@ -141,6 +154,7 @@ impl<T: Element> Region<T> {
     }
 
     /// [`get_strided`](Self::get_strided), without blocking.
+    #[track_caller]
     pub fn get_strided_async<B>(
         &self,
         rank: usize,
@@ -154,16 +168,19 @@ impl<T: Element> Region<T> {
         self.start_get(rank, Strided(index, levels.to_vec().into()), data)
     }
 
+    #[track_caller]
     fn put_shaped(&self, rank: usize, shape: Shape<'_>, data: &[T]) -> Result<()> {
         // SAFETY: `data` outlives the blocking call.
         unsafe { self.access.run_shaped(Op::put(data), (rank, shape), size_of::<T>()) }
     }
 
+    #[track_caller]
     fn get_shaped(&self, rank: usize, shape: Shape<'_>, data: &mut [T]) -> Result<()> {
         // SAFETY: `data` outlives the blocking call, and any bytes are valid elements.
         unsafe { self.access.run_shaped(Op::get(data), (rank, shape), size_of::<T>()) }
     }
 
+    #[track_caller]
     fn start_put<B: AsRef<[T]> + Send + 'static>(
         &self,
         rank: usize,
@@ -177,6 +194,7 @@ impl<T: Element> Region<T> {
         }
     }
 
+    #[track_caller]
     fn start_get<B: AsMut<[T]> + Send + 'static>(
         &self,
         rank: usize,

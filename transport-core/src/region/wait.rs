@@ -7,6 +7,7 @@ use crate::{
     error::{Error, Result},
     memory::Origin,
     number::Number,
+    record::Kind,
     request::Request,
 };
 
@@ -27,7 +28,9 @@ impl<T: Number> Region<T> {
     ///
     /// If it has to wait, it sends its context's writes on their way, since a peer may be waiting
     /// for them.
+    #[track_caller]
     pub fn wait_until(&self, index: usize, mut condition: impl FnMut(T) -> bool) -> Result<T> {
+        let _call = self.access.engine().enter("wait_until", Kind::Other);
         let (mut cells, mut seen) = ([index], T::default());
         let waiting = self.access.watch(&mut cells, Until::Any, |_, value| {
             seen = value;
@@ -38,68 +41,82 @@ impl<T: Number> Region<T> {
 
     /// [`wait_until`](Self::wait_until) any of `cells` meets `condition`, which is given its index
     /// and value. Returns the first that does, or `None` if there are no cells.
+    #[track_caller]
     pub fn wait_until_any(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool,
     ) -> Result<Option<(usize, T)>> {
+        let _call = self.access.engine().enter("wait_until_any", Kind::Other);
         let waiting = self.access.collect(self.listed(cells), Until::Any, condition);
         Ok(self.access.engine().block_on(waiting)?.pop())
     }
 
     /// [`wait_until_any`](Self::wait_until_any), returning all the cells that meet `condition`.
+    #[track_caller]
     pub fn wait_until_some(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool,
     ) -> Result<Vec<(usize, T)>> {
+        let _call = self.access.engine().enter("wait_until_some", Kind::Other);
         let waiting = self.access.collect(self.listed(cells), Until::Some, condition);
         self.access.engine().block_on(waiting)
     }
 
     /// [`wait_until`](Self::wait_until) each of `cells` has been seen to meet `condition`.
+    #[track_caller]
     pub fn wait_until_all(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool,
     ) -> Result<()> {
+        let _call = self.access.engine().enter("wait_until_all", Kind::Other);
         let mut cells = self.listed(cells);
         self.access.engine().block_on(self.access.watch(&mut cells, Until::All, condition))
     }
 
     /// [`wait_until`](Self::wait_until), without blocking. Dropping the request ends the wait.
+    #[track_caller]
     pub fn wait_until_async(
         &self,
         index: usize,
         mut condition: impl FnMut(T) -> bool + Send + 'static,
     ) -> Request<T> {
+        let _call = self.access.engine().enter("wait_until_async", Kind::Other);
         self.start_wait([index], Until::Any, move |_, value| condition(value)).map(|met| met[0].1)
     }
 
     /// [`wait_until_any`](Self::wait_until_any), without blocking. Dropping the request ends the wait.
+    #[track_caller]
     pub fn wait_until_any_async(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool + Send + 'static,
     ) -> Request<Option<(usize, T)>> {
+        let _call = self.access.engine().enter("wait_until_any_async", Kind::Other);
         self.start_wait(cells, Until::Any, condition).map(|mut met| met.pop())
     }
 
     /// [`wait_until_some`](Self::wait_until_some), without blocking. Dropping the request ends the wait.
+    #[track_caller]
     pub fn wait_until_some_async(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool + Send + 'static,
     ) -> Request<Vec<(usize, T)>> {
+        let _call = self.access.engine().enter("wait_until_some_async", Kind::Other);
         self.start_wait(cells, Until::Some, condition)
     }
 
     /// [`wait_until_all`](Self::wait_until_all), without blocking. Dropping the request ends the wait.
+    #[track_caller]
     pub fn wait_until_all_async(
         &self,
         cells: impl IntoIterator<Item = usize>,
         condition: impl FnMut(usize, T) -> bool + Send + 'static,
     ) -> Request<()> {
+        let _call = self.access.engine().enter("wait_until_all_async", Kind::Other);
         self.start_wait(cells, Until::All, condition).map(drop)
     }
 

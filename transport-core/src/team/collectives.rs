@@ -7,6 +7,7 @@ use crate::{
     backend::Collective,
     collective::{CollectiveGuard, CollectiveOp, Sequence, Signature},
     error::{Error, Result},
+    record::Kind,
     request::Request,
     transfer::{flush_all, flush_at_once},
     value::{Landing, Value, bytes_of, decode},
@@ -14,7 +15,9 @@ use crate::{
 
 impl Team {
     /// Completes all of this rank's earlier puts and atomics, then waits for every member.
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
+        let _call = self.engine().enter("barrier", Kind::Collective(0));
         match self.0.next_sequence().try_start(&self.0, "barrier") {
             Ok(guard) if flush_at_once(self.engine()) => self.barrier_blocking(guard, "barrier"),
             guard => self.wait_for(|| self.flush_and_barrier(guard)),
@@ -41,7 +44,9 @@ impl Team {
     }
 
     /// [`barrier`](Self::barrier), without blocking.
+    #[track_caller]
     pub fn barrier_async(&self) -> Request<()> {
+        let _call = self.engine().enter("barrier_async", Kind::Collective(0));
         self.spawn(|team, sequence| async move { team.flush_and_barrier(Err(sequence)).await })
     }
 
@@ -67,7 +72,9 @@ impl Team {
     /// Waits for every member, as [`barrier`](Self::barrier) does, but completes no put or atomic.
     /// What a member has completed before it, all see after it.
     #[doc(alias("MPI_Barrier", "shmem_team_sync"))]
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
+        let _call = self.engine().enter("sync", Kind::Collective(0));
         match self.0.next_sequence().try_start(&self.0, "sync") {
             Ok(guard) => self.barrier_blocking(guard, "sync"),
             Err(sequence) => self.wait_for(|| self.syncing(sequence)),
@@ -75,7 +82,9 @@ impl Team {
     }
 
     /// [`sync`](Self::sync), without blocking.
+    #[track_caller]
     pub fn sync_async(&self) -> Request<()> {
+        let _call = self.engine().enter("sync_async", Kind::Collective(0));
         self.spawn(|team, sequence| async move { team.syncing(sequence).await })
     }
 
@@ -84,12 +93,16 @@ impl Team {
     }
 
     /// Copies `data` from `root` to every member, where it must have the same length.
+    #[track_caller]
     pub fn broadcast<T: Value>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        let _call = self.engine().enter("broadcast", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.broadcasting(self.0.next_sequence(), root, data))
     }
 
     /// [`broadcast`](Self::broadcast), without blocking.
+    #[track_caller]
     pub fn broadcast_async<T: Value>(&self, root: usize, mut data: Vec<T>) -> Request<Vec<T>> {
+        let _call = self.engine().enter("broadcast_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move {
             team.broadcasting(sequence, root, &mut data).await.map(|()| data)
         })
@@ -108,12 +121,16 @@ impl Team {
     }
 
     /// Gives `root` the members' equally long `data`, joined in rank order, and the others `None`.
+    #[track_caller]
     pub fn gather<T: Value>(&self, root: usize, data: &[T]) -> Result<Option<Vec<T>>> {
+        let _call = self.engine().enter("gather", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.gathering(self.0.next_sequence(), root, data))
     }
 
     /// [`gather`](Self::gather), without blocking.
+    #[track_caller]
     pub fn gather_async<T: Value>(&self, root: usize, data: Vec<T>) -> Request<Option<Vec<T>>> {
+        let _call = self.engine().enter("gather_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move { team.gathering(sequence, root, &data).await })
     }
 
@@ -129,12 +146,16 @@ impl Team {
     }
 
     /// Returns the members' equally long `data`, joined in rank order.
+    #[track_caller]
     pub fn allgather<T: Value>(&self, data: &[T]) -> Result<Vec<T>> {
+        let _call = self.engine().enter("allgather", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.allgathering(self.0.next_sequence(), data))
     }
 
     /// [`allgather`](Self::allgather), without blocking.
+    #[track_caller]
     pub fn allgather_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<T>> {
+        let _call = self.engine().enter("allgather_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move { team.allgathering(sequence, &data).await })
     }
 
@@ -144,12 +165,16 @@ impl Team {
     }
 
     /// Returns each member's `data`, whose lengths may differ.
+    #[track_caller]
     pub fn allgatherv<T: Value>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
+        let _call = self.engine().enter("allgatherv", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.allgathering_any(self.0.next_sequence(), data))
     }
 
     /// [`allgatherv`](Self::allgatherv), without blocking.
+    #[track_caller]
     pub fn allgatherv_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<Vec<T>>> {
+        let _call = self.engine().enter("allgatherv_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move { team.allgathering_any(sequence, &data).await })
     }
 
@@ -169,12 +194,16 @@ impl Team {
 
     /// Cuts `data` into one equal block for each member, and returns the blocks meant for this
     /// one, joined in rank order.
+    #[track_caller]
     pub fn alltoall<T: Value>(&self, data: &[T]) -> Result<Vec<T>> {
+        let _call = self.engine().enter("alltoall", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.transposing(self.0.next_sequence(), data))
     }
 
     /// [`alltoall`](Self::alltoall), without blocking.
+    #[track_caller]
     pub fn alltoall_async<T: Value>(&self, data: Vec<T>) -> Request<Vec<T>> {
+        let _call = self.engine().enter("alltoall_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move { team.transposing(sequence, &data).await })
     }
 
@@ -190,13 +219,19 @@ impl Team {
     }
 
     /// Sends `blocks[i]`, of any length, to member `i`, and returns the block from each.
+    #[track_caller]
     pub fn alltoallv<T: Value>(&self, blocks: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        let bytes = blocks.iter().map(|block| size_of_val(block.as_ref())).sum();
+        let _call = self.engine().enter("alltoallv", Kind::Collective(bytes));
         let blocks = blocks.iter().map(AsRef::as_ref).collect();
         self.engine().block_on(self.transposing_any(self.0.next_sequence(), blocks))
     }
 
     /// [`alltoallv`](Self::alltoallv), without blocking.
+    #[track_caller]
     pub fn alltoallv_async<T: Value>(&self, blocks: Vec<Vec<T>>) -> Request<Vec<Vec<T>>> {
+        let bytes = blocks.iter().map(|block| size_of_val(&**block)).sum();
+        let _call = self.engine().enter("alltoallv_async", Kind::Collective(bytes));
         self.spawn(|team, sequence| async move {
             let blocks = blocks.iter().map(Vec::as_slice).collect();
             team.transposing_any(sequence, blocks).await

@@ -5,6 +5,7 @@ use crate::{
     backend::lock,
     engine::{Arrival, Engine, Envelope, Progress, Stream},
     error::{Error, Result},
+    record::{Kind, Route},
     request::Request,
     value::{Value, bytes_of, decode},
 };
@@ -31,9 +32,12 @@ impl Team {
     ///
     /// This does not wait for a matching receive: the receiver keeps the message until it is
     /// asked for. One thread's messages to one rank under one tag are received in order.
+    #[track_caller]
     pub fn send<T: Value>(&self, rank: usize, tag: u64, data: &[T]) -> Result<()> {
+        let _call = self.engine().enter("send", Kind::Other);
         let (engine, peer) = (self.engine(), self.0.rank_of(rank)?);
         engine.alive()?;
+        self.record_send(peer, size_of_val(data));
         let mut pieces = engine.pieces(Stream::Tagged.of(self.0.id), tag, bytes_of(data));
         pieces.try_for_each(|(header, piece)| {
             let number = engine.post(peer, header, [piece, &[]])?;
@@ -45,15 +49,23 @@ impl Team {
     }
 
     /// [`send`](Self::send), without blocking. The data is copied at once.
+    #[track_caller]
     pub fn send_async<T: Value>(&self, rank: usize, tag: u64, data: &[T]) -> Request<()> {
+        let _call = self.engine().enter("send_async", Kind::Other);
         Request::checked(|| {
             let (team, engine, peer) = (self.clone(), self.engine(), self.0.rank_of(rank)?);
             engine.alive()?;
+            self.record_send(peer, size_of_val(data));
             let mut pieces = engine.pieces(Stream::Tagged.of(self.0.id), tag, bytes_of(data));
             let last =
                 pieces.try_fold(0, |_, (header, piece)| engine.post(peer, header, [piece, &[]]))?;
             Ok(Request::start(engine, async move { team.sent(peer, last).await }))
         })
+    }
+
+    fn record_send(&self, peer: usize, bytes: usize) {
+        let target = (peer != self.engine().startup.rank).then_some(peer);
+        self.engine().record(|figures| figures.add(Route::Owner, target, bytes));
     }
 
     async fn sent(&self, peer: usize, number: u64) -> Result<()> {
@@ -66,14 +78,18 @@ impl Team {
     ///
     /// A message goes to the earliest receive that accepts it. A receive takes its place when it is
     /// called, even if it is an `_async` one.
+    #[track_caller]
     pub fn receive(&self, from: Option<usize>, tag: u64) -> Result<Message> {
+        let _call = self.engine().enter("receive", Kind::Other);
         let arrival = self.engine().block_on(self.receiving(self.envelope(from, tag)?))?;
         Ok(self.message(arrival))
     }
 
     /// [`receive`](Self::receive), without blocking. Dropping the request loses no message: the
     /// next receive gets it.
+    #[track_caller]
     pub fn receive_async(&self, from: Option<usize>, tag: u64) -> Request<Message> {
+        let _call = self.engine().enter("receive_async", Kind::Other);
         Request::checked(|| {
             let envelope = self.envelope(from, tag)?;
             let (team, keeper, reader) = (self.clone(), self.clone(), self.clone());

@@ -15,6 +15,7 @@ use crate::{
     counters::{Counters, Tally},
     engine::Engine,
     error::{Error, Result},
+    record::Kind,
     region::reclaim,
     request::Request,
     settings::Settings,
@@ -117,17 +118,22 @@ impl Team {
 
     /// Makes one team of the members that pass the same `colour`, ordered by `key` and then by
     /// rank. Collective.
+    #[track_caller]
     pub fn split(&self, colour: u64, key: i64) -> Result<Self> {
+        let _call = self.engine().enter("split", Kind::Collective(0));
         // As a task, so that the waits of an idle hook advance it: other teams may be behind it.
         self.split_async(colour, key).wait()
     }
 
     /// [`split`](Self::split), without blocking.
+    #[track_caller]
     pub fn split_async(&self, colour: u64, key: i64) -> Request<Self> {
+        let _call = self.engine().enter("split_async", Kind::Collective(0));
         self.spawn(|team, sequence| async move { team.splitting(sequence, colour, key).await })
     }
 
     /// Makes one team for each node. Collective.
+    #[track_caller]
     pub fn split_by_node(&self) -> Result<Self> {
         self.split(self.node(self.rank())? as u64, 0)
     }

@@ -7,6 +7,7 @@ use crate::{
     collective::{Combiner, Sequence, Signature},
     error::{Error, Result},
     operator::{Description, Reduction},
+    record::Kind,
     request::Request,
     value::{Landing, Value, bytes_of, decode},
 };
@@ -16,6 +17,7 @@ impl Team {
     ///
     /// All members get the same bits. With `TRANSPORT_REPRODUCIBLE=1` those bits depend only on
     /// the inputs and the number of ranks.
+    #[track_caller]
     pub fn allreduce<T: Value>(
         &self,
         input: &[T],
@@ -26,6 +28,7 @@ impl Team {
     }
 
     /// [`allreduce`](Self::allreduce), with the output written over the input.
+    #[track_caller]
     pub fn allreduce_in_place<T: Value>(
         &self,
         data: &mut [T],
@@ -35,39 +38,46 @@ impl Team {
     }
 
     /// [`allreduce`](Self::allreduce) of one value.
+    #[track_caller]
     pub fn allreduce_one<T: Value>(&self, mut value: T, op: impl Reduction<T>) -> Result<T> {
         self.allreduce_in_place(slice::from_mut(&mut value), op).map(|()| value)
     }
 
     /// [`allreduce`](Self::allreduce), without blocking.
+    #[track_caller]
     pub fn allreduce_async<T: Value>(
         &self,
         mut data: Vec<T>,
         op: impl Reduction<T> + 'static,
     ) -> Request<Vec<T>> {
+        let _call = self.engine().enter("allreduce_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move {
             team.allreducing(sequence, None, &mut data, &op).await.map(|()| data)
         })
     }
 
     /// [`allreduce_one`](Self::allreduce_one), without blocking.
+    #[track_caller]
     pub fn allreduce_one_async<T: Value>(
         &self,
         mut value: T,
         op: impl Reduction<T> + 'static,
     ) -> Request<T> {
+        let _call = self.engine().enter("allreduce_one_async", Kind::Collective(size_of::<T>()));
         self.spawn(|team, sequence| async move {
             team.allreducing(sequence, None, slice::from_mut(&mut value), &op).await.map(|()| value)
         })
     }
 
     #[inline(always)]
+    #[track_caller]
     fn allreduce_blocking<T: Value>(
         &self,
         input: Option<&[T]>,
         output: &mut [T],
         op: &impl Reduction<T>,
     ) -> Result<()> {
+        let _call = self.engine().enter("allreduce", Kind::Collective(size_of_val(output)));
         let guard = match self.0.next_sequence().try_start(&self.0, "allreduce") {
             Ok(guard) => guard,
             Err(sequence) => {
@@ -113,37 +123,44 @@ impl Team {
     }
 
     /// Gives `root` the members' `data`, combined element by element, and the others `None`.
+    #[track_caller]
     pub fn reduce<T: Value>(
         &self,
         root: usize,
         data: &[T],
         op: impl Reduction<T>,
     ) -> Result<Option<Vec<T>>> {
+        let _call = self.engine().enter("reduce", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.folding(self.0.next_sequence(), Some(root), data, &op))
     }
 
     /// [`reduce`](Self::reduce), without blocking.
+    #[track_caller]
     pub fn reduce_async<T: Value>(
         &self,
         root: usize,
         data: Vec<T>,
         op: impl Reduction<T> + 'static,
     ) -> Request<Option<Vec<T>>> {
+        let _call = self.engine().enter("reduce_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(
             |team, sequence| async move { team.folding(sequence, Some(root), &data, &op).await },
         )
     }
 
     /// Combines the `data` of all lower ranks, element by element. Rank 0 gets `None`.
+    #[track_caller]
     pub fn exclusive_scan<T: Value>(
         &self,
         data: &[T],
         op: impl Reduction<T>,
     ) -> Result<Option<Vec<T>>> {
+        let _call = self.engine().enter("exclusive_scan", Kind::Collective(size_of_val(data)));
         self.engine().block_on(self.folding(self.0.next_sequence(), None, data, &op))
     }
 
     /// [`exclusive_scan`](Self::exclusive_scan) of one value.
+    #[track_caller]
     pub fn exclusive_scan_one<T: Value>(
         &self,
         value: T,
@@ -153,11 +170,14 @@ impl Team {
     }
 
     /// [`exclusive_scan`](Self::exclusive_scan), without blocking.
+    #[track_caller]
     pub fn exclusive_scan_async<T: Value>(
         &self,
         data: Vec<T>,
         op: impl Reduction<T> + 'static,
     ) -> Request<Option<Vec<T>>> {
+        let _call =
+            self.engine().enter("exclusive_scan_async", Kind::Collective(size_of_val(&*data)));
         self.spawn(|team, sequence| async move { team.folding(sequence, None, &data, &op).await })
     }
 

@@ -10,6 +10,7 @@ use crate::{
     backend::lock,
     collective::{Signature, TeamState},
     error::{Error, Result},
+    record::Kind,
     region::reclaim,
     request::Request,
 };
@@ -27,12 +28,16 @@ impl Team {
     /// It takes no place among this team's collectives. Calls for one set of members are matched in
     /// the order that they are made, and fail on all if they order the members differently.
     #[doc(alias("MPI_Comm_create_group", "shmem_team_split_strided"))]
+    #[track_caller]
     pub fn subteam(&self, members: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let _call = self.engine().enter("subteam", Kind::Collective(0));
         self.subteam_async(members).wait()
     }
 
     /// [`subteam`](Self::subteam), without blocking.
+    #[track_caller]
     pub fn subteam_async(&self, members: impl IntoIterator<Item = usize>) -> Request<Self> {
+        let _call = self.engine().enter("subteam_async", Kind::Collective(0));
         Request::checked(|| {
             // A longer list, even an endless one, has a bad member among these.
             let members: Vec<_> = members.into_iter().take(self.size() + 1).collect();

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Action, Completion, ContextState, Mark, Op, Queues, Route, queues::key};
-use crate::{engine::Engine, error::Result, memory::RegionState, wire::Run};
+use crate::{backend::Scope, engine::Engine, error::Result, memory::RegionState, wire::Run};
 
 /// The longest write that is batched.
 const SMALL: usize = 256;
@@ -25,6 +25,33 @@ const DELAY: Duration = Duration::from_millis(1);
 pub(super) struct Batching {
     pub(super) atomics: bool,
     pub(super) puts: bool,
+}
+
+impl Batching {
+    /// Puts are not batched where they are ordered, since a long one would overtake a batch.
+    pub(super) fn new(engine: &Engine, batching: bool) -> Self {
+        let scopes = [false, true]
+            .map(|same_node| [false, true].map(|attached| Scope::new(same_node, attached)));
+        let mut all = scopes.as_flattened().iter().map(|&scope| engine.capabilities(scope));
+        let ordered = all.any(|scope| scope.ordered_puts && !scope.mapped);
+        Self { atomics: batching, puts: batching && !ordered }
+    }
+
+    #[inline(always)]
+    fn takes(self, op: &Op) -> bool {
+        let enabled = if op.action == Action::Put { self.puts } else { self.atomics };
+        enabled
+            && op.plan.is_null()
+            && (1..=SMALL).contains(&op.len)
+            && op.is_write()
+            && op.coherent
+    }
+}
+
+impl Op {
+    pub(crate) fn could_be_batched(&self, engine: &Engine) -> bool {
+        Batching::new(engine, true).takes(self)
+    }
 }
 
 /// The batches that are being filled.
@@ -67,13 +94,7 @@ impl ContextState {
 
     #[inline(always)]
     pub(crate) fn batches(&self, op: &Op) -> bool {
-        let enabled =
-            if op.action == Action::Put { self.batching.puts } else { self.batching.atomics };
-        enabled
-            && op.plan.is_null()
-            && (1..=SMALL).contains(&op.len)
-            && op.is_write()
-            && op.coherent
+        self.batching.takes(op)
     }
 
     /// Adds `op` to a batch, if that takes nothing but a copy: an earlier write like it has been
@@ -98,6 +119,7 @@ impl ContextState {
     /// # Safety
     /// `op` must be valid for `memory`, and one that this context [`batches`](Self::batches).
     #[inline(never)]
+    #[track_caller]
     pub(super) unsafe fn batch(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
@@ -128,8 +150,10 @@ impl ContextState {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn send_full(self: &Arc<Self>, engine: &Engine, name: &'static str, mark: Mark) -> Result<()> {
-        self.filling(engine, || self.wait(engine.call(name), mark))?;
+        let _call = engine.locate(name);
+        engine.record_wait(|| self.filling(engine, || self.wait(engine.call(name), mark)))?;
         // Peers are filling batches for this rank too.
         engine.progress(0);
         engine.alive()

@@ -74,7 +74,7 @@ impl ContextState {
 
     /// Whether it has nothing in flight and nothing unflushed.
     #[inline(always)]
-    pub(super) fn is_clean(&self) -> bool {
+    pub(crate) fn is_clean(&self) -> bool {
         !self.listed.load(Acquire)
     }
 
@@ -83,6 +83,7 @@ impl ContextState {
     /// # Safety
     /// `op` must be valid for `memory`.
     #[inline(always)]
+    #[track_caller]
     pub(crate) unsafe fn run(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
@@ -120,6 +121,7 @@ impl ContextState {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn mark_dirty(
         self: &Arc<Self>,
         engine: &Engine,
@@ -130,12 +132,14 @@ impl ContextState {
             let position = queues.get_or_create(engine, key(op.peer(memory), op.route));
             queues.count_write(position, memory, &op).then(|| queues.start_flush(position, None))
         });
-        flushed.map_or(Ok(()), |mark| self.wait(engine.call(op.name()), mark))
+        let Some(mark) = flushed else { return Ok(()) };
+        self.wait(engine.call(op.name()), mark)
     }
 
     /// # Safety
     /// As for [`run`](Self::run).
     #[inline(never)]
+    #[track_caller]
     pub(super) unsafe fn run_queued(
         self: &Arc<Self>,
         engine: &Engine,
@@ -169,6 +173,7 @@ impl ContextState {
     }
 
     /// Waits for half of the entries before `mark`, if there are too many.
+    #[track_caller]
     pub(crate) fn limit_backlog(
         self: &Arc<Self>,
         call: Call<'_>,
@@ -178,13 +183,15 @@ impl ContextState {
             let entries = &queues.get(key)?.entries;
             (entries.len() > MAX_BACKLOG).then(|| entries[entries.len() / 2].number)
         });
-        middle.map_or(Ok(()), |number| {
-            self.block_on(call.engine, self.wait_async(call, Mark { key, number }))
-        })
+        let Some(number) = middle else { return Ok(()) };
+        let _call = call.engine.locate(call.name);
+        self.block_on(call.engine, self.wait_async(call, Mark { key, number }))
     }
 
     /// Blocks until `mark` is passed, and returns how its entry ended.
+    #[track_caller]
     pub(crate) fn wait(self: &Arc<Self>, call: Call<'_>, mark: Mark) -> Result<()> {
+        let _call = call.engine.locate(call.name);
         self.block_on(call.engine, self.wait_async(call, mark))?;
         self.with(call.engine, |queues| queues.outcomes.take_error(mark.number))
     }
@@ -360,6 +367,7 @@ fn poison<'a>(engine: &Engine, inner: MutexGuard<'a, Inner>) -> MutexGuard<'a, I
 /// # Safety
 /// `ticket` must be this window's, and not spent.
 #[inline(never)]
+#[track_caller]
 unsafe fn wait_for_ticket(
     call: Call<'_>,
     window: &dyn Window,
@@ -367,6 +375,7 @@ unsafe fn wait_for_ticket(
     peer: usize,
 ) -> Result<()> {
     let (engine, window) = (call.engine, Some(window));
+    let _call = engine.locate(call.name);
     // SAFETY: the caller's promise; the wait ends when the ticket is spent.
     let done = || unsafe { test(engine, window, ticket) };
     let waiting = || engine.block_on(call.until(done, || Progress::new(0, Some(peer))));

@@ -13,7 +13,7 @@ use slab::Slab;
 
 use super::{Action, ContextState, Mark, Op, Queues, Route, batch::Batching, queues::key};
 use crate::{
-    backend::{Posted, Scope, lock},
+    backend::{Posted, lock},
     engine::{Call, Engine},
     error::Result,
     memory::RegionState,
@@ -57,7 +57,7 @@ impl Contexts {
     /// A further context that has no endpoint of its own.
     pub(crate) fn create(&self, engine: &Engine, batching: bool) -> Arc<ContextState> {
         self.forget_dropped(engine);
-        ContextState::new(None, Weak::new(), batches(engine, batching))
+        ContextState::new(None, Weak::new(), Batching::new(engine, batching))
     }
 
     /// A further context, with its own endpoint unless the backend declines.
@@ -71,7 +71,11 @@ impl Contexts {
         let endpoint =
             spare.map_or_else(|| engine.backend.open_endpoint(), |spare| Ok(Some(spare)));
         let spares = Arc::downgrade(&self.spare_endpoints);
-        Ok(ContextState::new(engine.fail_if_fatal(endpoint)?, spares, batches(engine, batching)))
+        Ok(ContextState::new(
+            engine.fail_if_fatal(endpoint)?,
+            spares,
+            Batching::new(engine, batching),
+        ))
     }
 
     /// [`ContextState::release_writes`] for all.
@@ -94,15 +98,6 @@ impl Contexts {
             .collect();
         dropped.iter().for_each(|context| context.with(engine, Queues::sweep));
     }
-}
-
-/// Puts are not batched where they are ordered, since a long one would overtake a batch.
-fn batches(engine: &Engine, batching: bool) -> Batching {
-    let scopes = [false, true]
-        .map(|same_node| [false, true].map(|attached| Scope::new(same_node, attached)));
-    let mut capabilities = scopes.as_flattened().iter().map(|&scope| engine.capabilities(scope));
-    let ordered = capabilities.any(|scope| scope.ordered_puts && !scope.mapped);
-    Batching { atomics: batching, puts: batching && !ordered }
 }
 
 /// Flushes every context, if a fence is all that this takes.
@@ -167,6 +162,7 @@ impl ContextState {
 
     /// Blocks until this context's operations on one part are complete.
     #[inline(always)]
+    #[track_caller]
     pub(crate) fn flush_part(
         self: &Arc<Self>,
         call: Call<'_>,
@@ -184,12 +180,14 @@ impl ContextState {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn wait_for_part(
         self: &Arc<Self>,
         call: Call<'_>,
         memory: &RegionState,
         member: usize,
     ) -> Result<()> {
+        let _call = call.engine.locate(call.name);
         call.engine.block_on(self.flushing_part(call, memory, member))
     }
 

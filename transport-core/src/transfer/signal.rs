@@ -70,6 +70,8 @@ impl Queues {
                 (data.route, signal.route) = (Route::Messages, Route::Messages);
             }
         }
+        engine.observe(&data, region, false);
+        engine.observe(&signal, signals, false);
         let others = [Route::Library, Route::Messages]
             .map(|route| (route != data.route && is_dirty(self, route)).then_some(route));
         let together = together && data.route == signal.route && others == [None; 2];

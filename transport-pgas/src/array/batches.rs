@@ -4,7 +4,7 @@ use transport_aggregate::{
     Phase,
     internal::{Lender, Private},
 };
-use transport_core::{AtomicOp, Element, Number, Result, runtime};
+use transport_core::{AtomicOp, Element, Number, Result, record, runtime};
 
 use super::{Array, Coordinates, geometry::Geometry};
 
@@ -14,6 +14,7 @@ impl<T: Element> Array<T> {
     ///
     /// An index that is out of bounds is skipped. The call then does the rest, and fails on the
     /// member that gave it.
+    #[track_caller]
     pub fn update<C: Coordinates>(
         &mut self,
         op: impl Into<AtomicOp>,
@@ -22,24 +23,29 @@ impl<T: Element> Array<T> {
     where
         T: Number,
     {
+        let _call = record::enter_collective(self.team(), "update");
         self.push_all(self.phase()?.aggregate("update", op.into())?, updates)
     }
 
     /// Writes each value to its index, and is otherwise as [`update`](Self::update). Of several
     /// values for one index, any one stays.
+    #[track_caller]
     pub fn scatter<C: Coordinates>(
         &mut self,
         values: impl IntoIterator<Item = (C, T)>,
     ) -> Result<()> {
+        let _call = record::enter_collective(self.team(), "scatter");
         self.push_all(self.phase()?.scatter()?, values)
     }
 
     /// Reads the element at each index. Collective. An index that is out of bounds fails the call
     /// on the member that gave it.
+    #[track_caller]
     pub fn gather<C: Coordinates>(
         &mut self,
         indices: impl IntoIterator<Item = C>,
     ) -> Result<Vec<T>> {
+        let _call = record::enter_collective(self.team(), "gather");
         let phase = self.phase()?.gather()?;
         let mut reader = phase.reader();
         let indices = indices.into_iter().map(|index| (index, ()));

@@ -2,7 +2,7 @@
 
 use std::{any::type_name, marker::PhantomData};
 
-use transport_core::{Element, Error, Result, Team};
+use transport_core::{Element, Error, Result, Team, record};
 
 use super::{
     Array, Coordinates, Distribution,
@@ -56,7 +56,9 @@ impl<'a, T: Element> ArrayBuilder<'a, T> {
     }
 
     /// Makes the array, all zeros. Collective: it fails on all members unless they chose the same.
+    #[track_caller]
     pub fn build(self) -> Result<Array<T>> {
+        let _call = record::enter_collective(self.team, "array");
         let Self { team, shape, distributions, grid, halo, .. } = &self;
         let name = type_name::<T>();
         let detail = format!("of {shape:?} {name}, {distributions:?}, grid {grid:?}, halo {halo}");

@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
-use transport_core::{AtomicOp, Atomics, Element, Error, Ops, Region, Result, Team, runtime};
+use transport_core::{
+    AtomicOp, Atomics, Element, Error, Ops, Region, Result, Team, record, runtime,
+};
 
 use super::{
     Array,
@@ -94,7 +96,9 @@ impl<T: Element> Array<T> {
     /// Copies the neighbours' elements into this rank's halo, corners included. Every member must
     /// call it equally often, but each waits only for its neighbours.
     #[doc(alias("ghost cells", "update_ghosts"))]
+    #[track_caller]
     pub fn exchange_halos(&mut self) -> Result<()> {
+        let _call = record::enter(self.team(), "exchange_halos");
         runtime::check_may_wait()?;
         let Self { cells, block, geometry, halos, .. } = self;
         let Some(Halos { neighbours, signals, step, face }) = halos else {

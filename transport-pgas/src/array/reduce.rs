@@ -1,7 +1,7 @@
 //! Reducing a whole array to one value.
 
 use bytemuck::cast_slice;
-use transport_core::{Bytewise, Element, Error, Reduction, Result, runtime};
+use transport_core::{Bytewise, Element, Error, Reduction, Result, record, runtime};
 
 use super::{Array, coordinates::volume};
 
@@ -11,7 +11,9 @@ const LANES: usize = 256;
 impl<T: Element> Array<T> {
     /// Combines all elements, or gives `None` if there are none. Collective. The order depends on the
     /// distribution, so `op` should be commutative.
+    #[track_caller]
     pub fn reduce(&self, op: impl Reduction<T>) -> Result<Option<T>> {
+        let _call = record::enter_collective(self.team(), "reduce");
         let size = size_of::<T>();
         let description = op.describe().and_then(|it| match it.element == size {
             true => Ok(it.op),

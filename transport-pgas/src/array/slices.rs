@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range, slice};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use transport_core::{Element, Error, Request, Result, runtime};
+use transport_core::{Element, Error, Request, Result, record, runtime};
 
 use super::{
     Array, Coordinates,
@@ -71,7 +71,9 @@ fn fill<T: Element>(cells: &mut [T], bytes: &mut &[u8]) {
 impl<T: Element> Array<T> {
     /// Reads the rectangle from one corner up to another, such as `10..20` or `[0, 4]..[2, 8]`, in
     /// row-major order. Only its owners take part, from inside any wait.
+    #[track_caller]
     pub fn get<C: Coordinates>(&self, slice: Range<C>) -> Result<Vec<T>> {
+        let _call = record::enter(self.team(), "get");
         let rectangle =
             self.geometry.rectangle(slice.start.coordinates(), slice.end.coordinates())?;
         let too_large =
@@ -82,7 +84,9 @@ impl<T: Element> Array<T> {
 
     /// Writes `data`, in row-major order, to a rectangle as for [`get`](Self::get). When it
     /// returns, every rank can see the data.
+    #[track_caller]
     pub fn put<C: Coordinates>(&self, slice: Range<C>, data: &[T]) -> Result<()> {
+        let _call = record::enter(self.team(), "put");
         let rectangle =
             self.geometry.rectangle(slice.start.coordinates(), slice.end.coordinates())?;
         let (len, given) = (volume(&rectangle), data.len());
@@ -95,13 +99,17 @@ impl<T: Element> Array<T> {
     }
 
     /// Reads one element, in a round trip. [`gather`](Self::gather) is for many.
+    #[track_caller]
     pub fn get_one(&self, index: impl Coordinates) -> Result<T> {
+        let _call = record::enter(self.team(), "get_one");
         let mut value = T::zeroed();
         self.read(&self.cell(index.coordinates())?, slice::from_mut(&mut value)).map(|()| value)
     }
 
     /// Writes one element, in a round trip. [`scatter`](Self::scatter) is for many.
+    #[track_caller]
     pub fn put_one(&self, index: impl Coordinates, value: T) -> Result<()> {
+        let _call = record::enter(self.team(), "put_one");
         self.write(&self.cell(index.coordinates())?, &[value])
     }
 
@@ -135,6 +143,7 @@ impl<T: Element> Array<T> {
         mut take: impl FnMut(&Piece, &[u8]),
     ) -> Result<()> {
         runtime::check_may_wait()?;
+        record::note_by_owner(self.team(), volume(rectangle) * size_of::<T>());
         let cost = |piece: &Piece| piece.elements.len() * size_of::<T>() + CALL_BYTES;
         let (mut calls, mut window, mut outcome) = (VecDeque::new(), 0, Ok(()));
         let mut end = |(piece, call): (Piece, Request<PlainVec<u8>>)| {

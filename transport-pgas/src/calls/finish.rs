@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, TryLockError};
 
-use transport_core::{Error, Result, Team, backend::lock, runtime};
+use transport_core::{Error, Result, Team, backend::lock, record, runtime};
 
 use super::{Traffic, runtime::Runtime};
 
@@ -13,6 +13,7 @@ pub(crate) trait IdleWork {
     fn run(&mut self) -> Result<()>;
 }
 
+#[track_caller]
 pub(crate) fn finish<R>(
     team: &Team,
     call: &'static str,
@@ -21,10 +22,12 @@ pub(crate) fn finish<R>(
 ) -> Result<R> {
     runtime::check_may_wait()?;
     if runtime::is_checking(team) {
+        let _call = record::enter_untimed(team, call);
         // A round's end is apart from the order of collectives, so would not notice another.
         runtime::agree(team, call, "at its start", Ok(()), &mut [])?;
     }
     let result = body();
+    let _call = record::enter_collective(team, call);
     let vote = result.as_ref().map(drop).map_err(Clone::clone);
     match Runtime::of(team) {
         _ if vote.as_ref().is_err_and(Error::is_fatal) => {

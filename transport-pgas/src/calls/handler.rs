@@ -1,8 +1,8 @@
 //! Sending to and calling a handler.
 
-use std::{borrow::Borrow, fmt, marker::PhantomData, sync::Arc};
+use std::{borrow::Borrow, fmt, marker::PhantomData, panic::Location, sync::Arc};
 
-use transport_core::{Request, Result};
+use transport_core::{Request, Result, record};
 
 use super::{Argument, Payload, envelope::Envelope, runtime::Runtime};
 
@@ -34,26 +34,31 @@ impl<A: Argument + ?Sized, R: Payload> Handler<A, R> {
     /// Runs it on `rank`, and forgets it. [`finish`](crate::Pgas::finish) waits for it, and reports
     /// its error or panic.
     #[inline(always)]
+    #[track_caller]
     pub fn send(&self, rank: usize, argument: impl Borrow<A>) -> Result<()> {
         self.write(rank, argument.borrow(), Envelope::Send { handler: self.number })
     }
 
     /// Runs it on `rank`. The request gives its reply, or its error or panic as
     /// [`Error::Remote`](transport_core::Error::Remote).
+    #[track_caller]
     pub fn call(&self, rank: usize, argument: impl Borrow<A>) -> Request<R> {
+        let _call = record::enter(&self.runtime.team, "call");
         self.runtime.start_call((rank, self.name.clone()), |slot| {
             self.write(rank, argument.borrow(), Envelope::Call { handler: self.number, slot })
         })
     }
 
     #[inline(always)]
+    #[track_caller]
     fn write(&self, rank: usize, argument: &A, envelope: Envelope) -> Result<()> {
+        let site = Location::caller();
         argument.encode(
             #[inline(always)]
             |payload| {
                 envelope.encode(
                     #[inline(always)]
-                    |trailer| self.runtime.writer().send(rank, [payload, trailer]),
+                    |trailer| self.runtime.writer().send(rank, [payload, trailer], site),
                 )
             },
         )

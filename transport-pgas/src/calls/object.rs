@@ -3,7 +3,7 @@
 use std::{any::type_name, fmt, sync::Arc};
 
 use transport_aggregate::internal::as_items;
-use transport_core::{Element, Error, Result, Team, backend::lock, runtime};
+use transport_core::{Element, Error, Result, Team, backend::lock, record, runtime};
 
 use super::{
     Argument, Call, Handler, Payload,
@@ -77,6 +77,7 @@ impl<S: Send + 'static> Object<S> {
     }
 
     /// Registers a handler that gets the state and an argument, and returns its reply.
+    #[track_caller]
     pub fn handler<A: Payload, R: Payload>(
         &self,
         name: &str,
@@ -87,6 +88,7 @@ impl<S: Send + 'static> Object<S> {
 
     /// [`handler`](Self::handler) for slices, which are not encoded and need no allocation. It
     /// reads one where it has arrived, unless that is not aligned.
+    #[track_caller]
     pub fn slice_handler<T: Element, R: Payload>(
         &self,
         name: &str,
@@ -100,6 +102,7 @@ impl<S: Send + 'static> Object<S> {
 
     /// [`handler`](Self::handler) with a [`Call`], through which it can learn its source, send to
     /// itself on other ranks, and reply now or later.
+    #[track_caller]
     pub fn handler_with<A: Payload, R: Payload>(
         &self,
         name: &str,
@@ -115,6 +118,7 @@ impl<S: Send + 'static> Object<S> {
         self.register(name, true, run)
     }
 
+    #[track_caller]
     fn replying<A: Argument + ?Sized, R: Payload>(
         &self,
         name: &str,
@@ -146,12 +150,14 @@ impl<S: Send + 'static> Object<S> {
         })
     }
 
+    #[track_caller]
     fn register<A: Argument + ?Sized, R: Payload>(
         &self,
         name: &str,
         gets_calls: bool,
         run: Run,
     ) -> Result<Handler<A, R>> {
+        let _call = record::enter_collective(self.team(), "handler");
         runtime::check_may_wait()?;
         let (Self { runtime, number: object, handles, .. }, name) = (self, Arc::<str>::from(name));
         // Before the agreement, since a member that is through it may send at once.

@@ -19,24 +19,31 @@ impl<T: Number> HeapAtomics<T> {
 
     /// Reads the cell.
     #[inline]
+    #[track_caller]
     pub fn load(&self, pointer: GlobalPtr<T>) -> Result<T> {
-        self.locate(pointer).and_then(|(rank, index)| self.cells.load(rank, index))
+        let (rank, index) = self.locate(pointer)?;
+        self.cells.load(rank, index)
     }
 
     /// As [`Atomics::update`].
     #[inline]
+    #[track_caller]
     pub fn update(&self, pointer: GlobalPtr<T>, op: impl Into<AtomicOp>, operand: T) -> Result<()> {
-        self.locate(pointer).and_then(|(rank, index)| self.cells.update(rank, index, op, operand))
+        let (rank, index) = self.locate(pointer)?;
+        self.cells.update(rank, index, op, operand)
     }
 
     /// As [`Atomics::fetch`].
     #[inline]
+    #[track_caller]
     pub fn fetch(&self, pointer: GlobalPtr<T>, op: impl Into<AtomicOp>, operand: T) -> Result<T> {
-        self.locate(pointer).and_then(|(rank, index)| self.cells.fetch(rank, index, op, operand))
+        let (rank, index) = self.locate(pointer)?;
+        self.cells.fetch(rank, index, op, operand)
     }
 
     /// As [`Atomics::compare_swap`].
     #[inline]
+    #[track_caller]
     pub fn compare_swap(&self, pointer: GlobalPtr<T>, expected: T, value: T) -> Result<T> {
         let (rank, index) = self.locate(pointer)?;
         self.cells.compare_swap(rank, index, expected, value)

@@ -79,6 +79,7 @@ impl Heap {
 
     /// Writes `data` to the first elements of `pointer`.
     #[inline]
+    #[track_caller]
     pub fn put<T: Element>(&self, pointer: GlobalPtr<T>, data: &[T]) -> Result<()> {
         let (rank, offset) = self.locate(pointer, data.len())?;
         self.region.put(rank, offset, bytemuck::cast_slice(data))
@@ -86,6 +87,7 @@ impl Heap {
 
     /// Fills `data` from the first elements of `pointer`.
     #[inline]
+    #[track_caller]
     pub fn get<T: Element>(&self, pointer: GlobalPtr<T>, data: &mut [T]) -> Result<()> {
         let (rank, offset) = self.locate(pointer, data.len())?;
         self.region.get(rank, offset, bytemuck::cast_slice_mut(data))
@@ -93,18 +95,21 @@ impl Heap {
 
     /// Writes the first element of `pointer`.
     #[inline]
+    #[track_caller]
     pub fn put_one<T: Element>(&self, pointer: GlobalPtr<T>, value: T) -> Result<()> {
         self.put(pointer, slice::from_ref(&value))
     }
 
     /// Reads the first element of `pointer`.
     #[inline]
+    #[track_caller]
     pub fn get_one<T: Element>(&self, pointer: GlobalPtr<T>) -> Result<T> {
         let mut value = T::zeroed();
         self.get(pointer, slice::from_mut(&mut value)).map(|()| value)
     }
 
     /// [`put`](Self::put), without blocking. The request gives `data` back.
+    #[track_caller]
     pub fn put_async<T: Element>(&self, pointer: GlobalPtr<T>, data: Vec<T>) -> Request<Vec<T>> {
         match self.locate(pointer, data.len()) {
             Ok((rank, offset)) => self.region.put_async(rank, offset, Bytes(data)).map(|it| it.0),
@@ -113,6 +118,7 @@ impl Heap {
     }
 
     /// Reads all elements of `pointer`, without blocking.
+    #[track_caller]
     pub fn get_async<T: Element>(&self, pointer: GlobalPtr<T>) -> Request<Vec<T>> {
         match self.locate(pointer, pointer.len()) {
             Ok((rank, offset)) => {
@@ -124,11 +130,13 @@ impl Heap {
     }
 
     /// Waits until this rank's earlier writes to the heap are visible at `rank`.
+    #[track_caller]
     pub fn flush(&self, rank: usize) -> Result<()> {
         self.region.flush(rank)
     }
 
     /// Makes a domain for `ops` and loads on the heap's numbers of one type. Collective.
+    #[track_caller]
     pub fn atomics<T: Number>(&self, ops: Ops) -> Result<HeapAtomics<T>> {
         Ok(HeapAtomics::new(self.clone(), self.region.cast::<T>()?.atomics(ops)?))
     }

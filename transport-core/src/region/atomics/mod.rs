@@ -16,6 +16,7 @@ use crate::{
     memory::Origin,
     number::Number,
     op::{AtomicOp, Ops},
+    record::Kind,
     request::Request,
     transfer::{Action, Op},
 };
@@ -42,12 +43,16 @@ pub struct Atomics<T> {
 impl<T: Number> Region<T> {
     /// Makes a domain for `ops` and loads on this region's elements. Collective, except on memory
     /// that one rank has [shared](crate::Team::share).
+    #[track_caller]
     pub fn atomics(&self, ops: Ops) -> Result<Atomics<T>> {
+        let _call = self.access.engine().enter("atomics", Kind::Collective(0));
         self.atomics_async(ops).wait()
     }
 
     /// [`atomics`](Self::atomics), without blocking.
+    #[track_caller]
     pub fn atomics_async(&self, ops: Ops) -> Request<Atomics<T>> {
+        let _call = self.access.engine().enter("atomics_async", Kind::Collective(0));
         let region = self.clone();
         let vote = check_ops(T::SCALAR, ops).and_then(|()| self.require_alignment(size_of::<T>()));
         if matches!(self.handle().memory.origin, Origin::Shared | Origin::Opened) {
@@ -79,12 +84,14 @@ macro_rules! shorthands {
     ($($op:ident: $update:ident, $fetch:ident, $what:literal;)*) => {$(
         #[doc = concat!($what, ".")]
         #[inline(always)]
+        #[track_caller]
         pub fn $update(&self, rank: usize, index: usize, operand: T) -> Result<()> {
             self.update(rank, index, AtomicOp::$op, operand)
         }
 
         #[doc = concat!($what, ", and returns what the cell held.")]
         #[inline(always)]
+        #[track_caller]
         pub fn $fetch(&self, rank: usize, index: usize, operand: T) -> Result<T> {
             self.fetch(rank, index, AtomicOp::$op, operand)
         }
@@ -117,17 +124,20 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`Region::exclusive`], during which no rank can use atomics on the region.
+    #[track_caller]
     pub fn exclusive(&mut self) -> Result<Exclusive<'_, T>> {
         self.region.exclusive()
     }
 
     /// [`exclusive`](Self::exclusive), without blocking.
+    #[track_caller]
     pub fn exclusive_async(&mut self) -> impl Future<Output = Result<Exclusive<'_, T>>> + Send {
         self.region.exclusive_async()
     }
 
     /// Reads a cell.
     #[inline(always)]
+    #[track_caller]
     pub fn load(&self, rank: usize, index: usize) -> Result<T> {
         self.fetch(rank, index, AtomicOp::Load, T::default())
     }
@@ -143,24 +153,28 @@ impl<T: Number> Atomics<T> {
 
     /// Writes a cell.
     #[inline(always)]
+    #[track_caller]
     pub fn store(&self, rank: usize, index: usize, value: T) -> Result<()> {
         self.update(rank, index, AtomicOp::Store, value)
     }
 
     /// Writes a cell, and returns what it held.
     #[inline(always)]
+    #[track_caller]
     pub fn swap(&self, rank: usize, index: usize, value: T) -> Result<T> {
         self.fetch(rank, index, AtomicOp::Swap, value)
     }
 
     /// Writes `value` to a cell if its bits are those of `expected`, and returns what it held.
     #[inline(always)]
+    #[track_caller]
     pub fn compare_swap(&self, rank: usize, index: usize, expected: T, value: T) -> Result<T> {
         self.one(rank, index, AtomicOp::CompareSwap, Form::Compare, [value, expected])
     }
 
     /// Applies `op` to a cell: any operation but load, swap and compare-swap.
     #[inline(always)]
+    #[track_caller]
     pub fn update(
         &self,
         rank: usize,
@@ -173,6 +187,7 @@ impl<T: Number> Atomics<T> {
 
     /// Applies `op` to a cell and returns what it held: any operation but store and compare-swap.
     #[inline(always)]
+    #[track_caller]
     pub fn fetch(
         &self,
         rank: usize,
@@ -196,6 +211,7 @@ impl<T: Number> Atomics<T> {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn one(
         &self,
         rank: usize,
@@ -230,6 +246,7 @@ impl<T: Number> Atomics<T> {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn routed(
         &self,
         rank: usize,

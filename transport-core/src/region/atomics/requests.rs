@@ -11,6 +11,7 @@ use crate::{
 
 impl<T: Number> Atomics<T> {
     /// [`update`](Self::update), without blocking.
+    #[track_caller]
     pub fn update_async(
         &self,
         rank: usize,
@@ -22,6 +23,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`fetch`](Self::fetch), without blocking.
+    #[track_caller]
     pub fn fetch_async(
         &self,
         rank: usize,
@@ -33,6 +35,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`compare_swap`](Self::compare_swap), without blocking.
+    #[track_caller]
     pub fn compare_swap_async(
         &self,
         rank: usize,
@@ -50,6 +53,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`update_slice`](Self::update_slice), without blocking.
+    #[track_caller]
     pub fn update_slice_async(
         &self,
         rank: usize,
@@ -61,6 +65,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`fetch_slice`](Self::fetch_slice), without blocking.
+    #[track_caller]
     pub fn fetch_slice_async(
         &self,
         rank: usize,
@@ -72,6 +77,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`compare_swap_slice`](Self::compare_swap_slice), without blocking.
+    #[track_caller]
     pub fn compare_swap_slice_async(
         &self,
         rank: usize,
@@ -83,6 +89,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`update_indexed`](Self::update_indexed), without blocking.
+    #[track_caller]
     pub fn update_indexed_async(
         &self,
         rank: usize,
@@ -95,6 +102,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`fetch_indexed`](Self::fetch_indexed), without blocking.
+    #[track_caller]
     pub fn fetch_indexed_async(
         &self,
         rank: usize,
@@ -105,6 +113,7 @@ impl<T: Number> Atomics<T> {
         self.start(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands, vec![]])
     }
 
+    #[track_caller]
     fn start_one(
         &self,
         (rank, index): (usize, usize),
@@ -120,6 +129,7 @@ impl<T: Number> Atomics<T> {
         }
     }
 
+    #[track_caller]
     fn start(
         &self,
         rank: usize,

@@ -11,6 +11,7 @@ use crate::{
 
 impl<T: Number> Atomics<T> {
     /// [`update`](Self::update) on adjacent cells. Each cell is atomic, the slice is not.
+    #[track_caller]
     pub fn update_slice(
         &self,
         rank: usize,
@@ -22,6 +23,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`fetch`](Self::fetch) on adjacent cells, into `old`.
+    #[track_caller]
     pub fn fetch_slice(
         &self,
         rank: usize,
@@ -34,6 +36,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`compare_swap`](Self::compare_swap) on adjacent cells, into `old`.
+    #[track_caller]
     pub fn compare_swap_slice(
         &self,
         rank: usize,
@@ -46,6 +49,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`update`](Self::update) on the cells at `indices`, several at a time and in any order.
+    #[track_caller]
     pub fn update_indexed(
         &self,
         rank: usize,
@@ -57,6 +61,7 @@ impl<T: Number> Atomics<T> {
     }
 
     /// [`fetch`](Self::fetch) on the cells at `indices`, several at a time and in any order.
+    #[track_caller]
     pub fn fetch_indexed(
         &self,
         rank: usize,
@@ -68,6 +73,7 @@ impl<T: Number> Atomics<T> {
         self.many(rank, Indexed(indices.into()), op.into(), Form::Fetch, [operands; 2], old)
     }
 
+    #[track_caller]
     fn many(
         &self,
         rank: usize,

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, fs::File, os::unix::fs::FileExt, path::Path};
 
-use transport_core::{Error, Number, Result, Team, runtime};
+use transport_core::{Error, Number, Result, Team, record, runtime};
 
 use super::{
     Chunk, from_first,
@@ -24,7 +24,9 @@ impl<T: Number> Array<T> {
     /// Fills the array from a NumPy file of the same shape and type, in either byte order and in C
     /// or Fortran order. Collective. A file that is not such is refused before anything changes.
     #[doc(alias("npy", "restart"))]
+    #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let _call = record::enter_collective(self.team(), "load");
         let (path, shape) = (path.as_ref(), self.shape());
         let header = share_header::<T>(self.team(), path, &self.name())?;
         if header.shape != shape {

@@ -12,7 +12,7 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
-use transport_core::{Error, Number, Result, runtime};
+use transport_core::{Error, Number, Result, record, runtime};
 
 use super::{from_first, header, own_chunks};
 use crate::{Array, array::coordinates::volume};
@@ -23,7 +23,9 @@ impl<T: Number> Array<T> {
     /// If it fails, it does so on all members, and any old file stays as it was. A job that is killed
     /// meanwhile leaves that too, and a hidden `.partial` file beside it.
     #[doc(alias("npy", "checkpoint"))]
+    #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let _call = record::enter_collective(self.team(), "save");
         runtime::check_may_wait()?;
         let (team, path, header) = (self.team(), path.as_ref(), header::encode::<T>(self.shape()));
         let refuse = |error: io::Error| Error::Invalid(format!("cannot save {path:?}: {error}"));
