@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    process::ExitCode,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -12,7 +11,7 @@ use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
 use transport::{Builder, Error, Result, Settings, World};
 use transport_bootstrap::{
     Launcher,
-    launch::{Job, MAX_RANKS, Mpiexec},
+    launch::{Job, MAX_RANKS, Mpiexec, own_command},
     report::should_print,
 };
 
@@ -68,9 +67,9 @@ impl Status {
     }
 }
 
-impl From<Status> for ExitCode {
+impl From<Status> for u8 {
     fn from(status: Status) -> Self {
-        status.0.into()
+        status.0
     }
 }
 
@@ -95,8 +94,13 @@ impl JobOptions {
         variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
     }
 
-    /// Runs `command` as every rank of the job, or as this one if a launcher has started it.
-    pub(crate) fn run(&self, command: impl Fn(&World) -> Result<Status> + Sync) -> Result<Status> {
+    /// Runs `command` as every rank of the job, or as this one if a launcher has started it. The
+    /// ranks get the same `arguments`.
+    pub(crate) fn run(
+        &self,
+        arguments: &[OsString],
+        command: impl Fn(&World) -> Result<Status> + Sync,
+    ) -> Result<Status> {
         let set = |builder: Builder, (name, value): &(String, String)| builder.set(name, value);
         let builder = self
             .variables()
@@ -110,10 +114,7 @@ impl JobOptions {
             }
             (Some(_), _) if !is_rank && !self.is_simulated() => {
                 builder.check()?;
-                let program = [std::env::current_exe()?.into()];
-                self.launch(
-                    &program.into_iter().chain(std::env::args_os().skip(1)).collect::<Vec<_>>(),
-                )
+                self.launch(&[&own_command()?, arguments].concat())
             }
             _ => {
                 let has_started = AtomicBool::new(false);

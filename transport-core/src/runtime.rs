@@ -79,12 +79,8 @@ pub fn agree(
     vote: Result<()>,
     bits: &mut [u8],
 ) -> Result<()> {
-    check_may_wait()?;
     // The ending keeps it from passing for a call that memory safety rests on.
-    let signature = Signature::new(call).detail(format_args!("{detail} (remote calls)"));
-    let sequence = team.0.next_sequence();
-    team.engine()
-        .block_on(async { sequence.begin(&team.0, signature).await?.agree_on(vote, bits).await })
+    team.agree(Signature::new(call).detail(format_args!("{detail} (remote calls)")), vote, bits)
 }
 
 /// Writes to this rank's part with the CPU, so it never waits and needs no flush.

@@ -37,7 +37,7 @@ impl<T: Element> Lender<T> {
     }
 
     #[inline]
-    pub(super) fn with<R>(&self, access: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+    pub(crate) fn with<R>(&self, access: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         let (mut access, mut result) = (Some(access), None);
         (self.0)(&mut |cells| result = access.take().map(|access| access(cells)))?;
         result.ok_or_else(|| Error::Protocol("a phase's cells were not lent".into()))

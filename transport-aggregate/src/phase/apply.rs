@@ -2,16 +2,12 @@
 
 use std::{fmt, marker::PhantomData};
 
-use transport_core::{
-    Element, Result, Team,
-    backend::Work,
-    extend::{self, Lent},
-    record,
-};
+use transport_core::{Element, Result, Team, backend::Work, extend, record};
 
 use super::session::Session;
 use crate::{
     Choice, Pusher,
+    owner::Lender,
     protocol::Segment,
     push::Records,
     receiver::{Consumer, Receiver},
@@ -31,7 +27,7 @@ pub struct Apply<'a, T, V> {
 }
 
 struct Applier<T, V, F> {
-    cells: Lent<T>,
+    cells: Lender<T>,
     action: F,
     team: Team,
     value: PhantomData<fn(V)>,
@@ -52,7 +48,7 @@ impl<T: Element, V: Element, F: FnMut(usize, &mut T, V) + Send> Consumer for App
 impl<'a, T: Element, V: Element> Apply<'a, T, V> {
     pub(super) fn new(
         session: Session<'a, T>,
-        cells: Lent<T>,
+        cells: Lender<T>,
         action: impl FnMut(usize, &mut T, V) + Send + 'a,
     ) -> Self {
         let aggregator = &session.aggregator;

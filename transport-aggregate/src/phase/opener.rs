@@ -16,7 +16,7 @@ use crate::{
     Choice, Kind, Mode, Options, Strategy,
     aggregator::block_on,
     choice::choose,
-    owner::{Action, Assign, Local, Read, Update},
+    owner::{Action, Assign, Lender, Local, Read, Update},
     protocol::{ItemSize, Plan},
 };
 
@@ -156,7 +156,7 @@ impl<'a, T: Element, R: Array<T>> Opener<'a, T, R> {
         async move {
             let (session, lent) = opening.await?;
             let lent = lent.ok_or_else(|| Error::Protocol("the region was not closed".into()))?;
-            Ok(Apply::new(session, lent, action))
+            Ok(Apply::new(session, Lender::of(lent), action))
         }
     }
 

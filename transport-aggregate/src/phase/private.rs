@@ -5,7 +5,7 @@ use std::{any::type_name, marker::PhantomData};
 use transport_core::{AtomicOp, Element, Number, Result, Team};
 
 use super::{
-    Gather, Phase,
+    Apply, Gather, Phase,
     open::{Opened, Setup},
     opener::check_aggregates,
     session::Session,
@@ -54,6 +54,17 @@ impl<'a, T: Element> Private<'a, T> {
         self.open("gather", Ok(()), Kind::Gathers, Read(PhantomData)).map(Gather::new)
     }
 
+    /// A phase in which the owner calls `action`.
+    pub fn apply<V: Element>(
+        self,
+        action: impl FnMut(usize, &mut T, V) + Send + 'a,
+    ) -> Result<Apply<'a, T, V>> {
+        let item_size = ItemSize::records(0, size_of::<V>());
+        let detail = format!("{} with {}", self.detail, type_name::<V>());
+        let this = Self { detail, ..self };
+        Ok(Apply::new(this.begin("apply", Ok(()), (Kind::Items, item_size))?, this.cells, action))
+    }
+
     fn open<A: Action<Cell = T, Handle: Clone>>(
         self,
         call: &'static str,
@@ -61,12 +72,22 @@ impl<'a, T: Element> Private<'a, T> {
         kind: Kind,
         action: A,
     ) -> Result<Opened<'a, T, A::Operand>> {
-        let Self { team, cells, len, longest, detail } = self;
-        let (item_size, options) = (
-            ItemSize::records(size_of::<T>(), size_of::<A::Operand>()),
-            Options::new().strategy(Strategy::Buffered),
-        );
-        let chosen = choose(team, kind, None, item_size, options);
+        let item_size = ItemSize::records(size_of::<T>(), size_of::<A::Operand>());
+        let session = self.begin(call, vote, (kind, item_size))?;
+        let local = Local::Lent(self.cells);
+        Ok(Setup { action, notice: false, local, len: self.len, library: None }
+            .install(session, None))
+    }
+
+    fn begin(
+        &self,
+        call: &'static str,
+        vote: Result<()>,
+        (kind, item_size): (Kind, ItemSize),
+    ) -> Result<Session<'a, T>> {
+        let Self { team, longest, detail, .. } = self;
+        let chosen =
+            choose(team, kind, None, item_size, Options::new().strategy(Strategy::Buffered));
         let (mut opening, complete) = Aggregator::prepare(
             team,
             call,
@@ -75,9 +96,7 @@ impl<'a, T: Element> Private<'a, T> {
         );
         opening.handler = vote.and(opening.handler);
         let (aggregator, choice) = complete(opening.shared(team).wait())?;
-        let bounds = Bounds::equal(longest);
-        let session = Session { aggregator, choice, bounds, loan: None, is_finished: false };
-        let setup = Setup { action, notice: false, local: Local::Lent(cells), len, library: None };
-        Ok(setup.install(session, None))
+        let bounds = Bounds::equal(*longest);
+        Ok(Session { aggregator, choice, bounds, loan: None, is_finished: false })
     }
 }

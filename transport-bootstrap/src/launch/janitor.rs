@@ -41,7 +41,9 @@ pub(super) enum Note {
 impl Janitor {
     /// `directory` is the job's own, to be removed with all that is in it.
     pub(super) fn start(directory: Option<&Path>) -> io::Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let own = super::own_command()?;
+        let mut command = Command::new(&own[0]);
+        command.args(&own[1..]);
         // A group of its own keeps it clear of signals meant for the job.
         command.arg(ARGUMENT).args(directory).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().map(Self)

@@ -17,11 +17,7 @@ mod supervisor;
 mod verdict;
 mod watcher;
 
-use std::{
-    ffi::OsString,
-    io,
-    process::{Command, ExitCode},
-};
+use std::{ffi::OsString, io, process::Command, sync::OnceLock};
 
 pub use mpiexec::Mpiexec;
 use transport_core::{Error, Result, limits::explain_io};
@@ -78,9 +74,22 @@ impl Job {
     }
 }
 
-/// If this process is one of the launcher's helpers, does that work and returns its status.
-pub fn helper() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os().skip(1);
+static OWN_COMMAND: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Says how to start another copy of this program, if that takes more than its executable.
+pub fn set_own_command(command: Vec<OsString>) {
+    OWN_COMMAND.get_or_init(|| command);
+}
+
+/// The words that start another copy of this program. There is at least one.
+pub fn own_command() -> io::Result<Vec<OsString>> {
+    let given = OWN_COMMAND.get().filter(|command| !command.is_empty()).cloned();
+    given.map_or_else(|| Ok(vec![std::env::current_exe()?.into()]), Ok)
+}
+
+/// If the program's `arguments` make it one of the launcher's helpers, does that work and returns
+/// its status.
+pub fn helper(mut arguments: impl Iterator<Item = OsString>) -> Option<u8> {
     let done = match arguments.next()?.to_str()? {
         janitor::ARGUMENT => janitor::main(arguments.next()),
         watcher::ARGUMENT => watcher::main(arguments.next()?.as_ref()),
@@ -96,8 +105,8 @@ pub fn helper() -> Option<ExitCode> {
                 let error = explain_io(error, 0);
                 transport_core::backend::warn(format_args!("a launcher's helper failed: {error}"));
             }
-            ExitCode::FAILURE
+            1
         },
-        |()| ExitCode::SUCCESS,
+        |()| 0,
     ))
 }

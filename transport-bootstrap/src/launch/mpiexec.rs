@@ -78,7 +78,7 @@ impl Mpiexec {
             Self::Other(_) => {}
         }
         command.arg("-n").arg(job.ranks.to_string());
-        command.arg(std::env::current_exe()?).arg(watcher::ARGUMENT).arg(directory);
+        command.args(super::own_command()?).arg(watcher::ARGUMENT).arg(directory);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
         let child = sys::spawn(command, None, Vec::new());
         let child = child.map_err(|error| cannot_start(path.as_os_str(), error))?;

@@ -7,13 +7,14 @@
 mod channel;
 mod owner;
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, fmt, sync::Arc};
 
 pub use channel::Channel;
 pub use owner::{Cells, Lent, Loan, Shared, prefetch};
 
 use crate::{
     backend::{Work, lock},
+    collective::Signature,
     error::Result,
     record::Kind,
     request::Request,
@@ -100,6 +101,21 @@ async fn waiting(
         Progress::new(steps, peer.and_then(|member| team.world_rank(member).ok()))
     };
     team.engine().call(call).until(ready, in_the_world).await
+}
+
+/// Checks the arguments of the collective `call` before any member goes on with it. Collective.
+///
+/// It fails on all members unless they pass the same `call` and `detail`, and no `vote` is an error.
+#[track_caller]
+pub fn agree(
+    team: &Team,
+    call: &'static str,
+    detail: impl fmt::Display,
+    vote: Result<()>,
+) -> Result<()> {
+    let _call = team.engine().enter(call, Kind::Agreement);
+    // The ending keeps it from passing for a call that memory safety rests on.
+    team.agree(Signature::new(call).detail(format_args!("{detail} (arguments)")), vote, &mut [])
 }
 
 /// [`Team::progress`] for a caller that has work of its own to go back to, so it never idles.

@@ -32,6 +32,8 @@ pub(crate) enum Kind {
     Flush,
     /// With the bytes that this rank brings.
     Collective(usize),
+    /// The first step of a collective, which is counted at its second.
+    Agreement,
     #[default]
     Other,
 }
@@ -138,7 +140,7 @@ impl Log {
         let could_merge = self.could_merge;
         self.could_merge = kind == Kind::SmallWrite || kind == Kind::Write && could_merge;
         let Entry { figures, flushed, .. } = self.entry(caller);
-        figures.calls += 1;
+        figures.calls += u64::from(kind != Kind::Agreement);
         match (kind, recent) {
             (Kind::SmallWrite, _) if could_merge => figures.mergeable += 1,
             (Kind::Flush, [Kind::Write | Kind::SmallWrite, Kind::Flush]) => {
@@ -147,6 +149,7 @@ impl Log {
             (Kind::Collective(bytes), _) => {
                 (figures.is_collective, figures.bytes) = (true, figures.bytes + bytes as u64);
             }
+            (Kind::Agreement, _) => figures.is_collective = true,
             _ => {}
         }
     }

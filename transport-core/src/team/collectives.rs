@@ -6,6 +6,7 @@ use super::Team;
 use crate::{
     backend::Collective,
     collective::{CollectiveGuard, CollectiveOp, Sequence, Signature},
+    engine::check_may_wait,
     error::{Error, Result},
     record::Kind,
     request::Request,
@@ -251,6 +252,14 @@ impl Team {
         let blocks: Vec<_> = blocks.into_iter().map(bytes_of).collect();
         let incoming = self.begin(sequence, signature).await?.alltoallv(&blocks).await?;
         incoming.into_iter().map(|block| decode(&block)).collect()
+    }
+
+    /// An agreement as a collective of its own.
+    pub(crate) fn agree(&self, call: Signature, vote: Result<()>, bits: &mut [u8]) -> Result<()> {
+        check_may_wait()?;
+        let sequence = self.0.next_sequence();
+        self.engine()
+            .block_on(async { sequence.begin(&self.0, call).await?.agree_on(vote, bits).await })
     }
 
     pub(super) fn rooted(&self, signature: Signature, root: usize) -> Result<Signature> {

@@ -57,7 +57,7 @@ fn run(Options { pes, backend, nodes, bind, mut program }: Options) -> Result<Ex
 }
 
 fn main() -> ExitCode {
-    helper().unwrap_or_else(|| {
+    helper(std::env::args_os().skip(1)).map(ExitCode::from).unwrap_or_else(|| {
         // Only the first count is ours: the program may have one too.
         let mut arguments = Vec::from_iter(std::env::args_os());
         let first =

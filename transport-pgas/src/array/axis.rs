@@ -58,6 +58,10 @@ impl Axis {
         }
     }
 
+    pub(super) fn layout_of_indices(&self) -> Option<Layout> {
+        matches!(self.cycle, None | Some(1)).then_some(self.layout)
+    }
+
     /// The inverse of [`locate`](Self::locate).
     #[inline]
     pub(super) fn global(&self, part: usize, place: usize) -> usize {

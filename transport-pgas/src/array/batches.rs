@@ -38,6 +38,23 @@ impl<T: Element> Array<T> {
         self.push_all(self.phase()?.scatter()?, values)
     }
 
+    /// [`update`](Self::update) by a closure. The owner calls it for each value, with the element's
+    /// place in [`Local::as_slice`](super::Local::as_slice) and the element.
+    #[track_caller]
+    pub fn apply<C: Coordinates, V: Element>(
+        &mut self,
+        values: impl IntoIterator<Item = (C, V)>,
+        action: impl FnMut(usize, &mut T, V) + Send,
+    ) -> Result<()> {
+        let _call = record::enter_collective(self.team(), "apply");
+        let phase = self.phase()?.apply(action)?;
+        let mut pusher = phase.pusher();
+        let pushed =
+            locate_all(&self.geometry, values, |rank, at, value| pusher.push(rank, at, value));
+        drop(pusher);
+        phase.finish().and(pushed)
+    }
+
     /// Reads the element at each index. Collective. An index that is out of bounds fails the call
     /// on the member that gave it.
     #[track_caller]
@@ -90,8 +107,17 @@ fn locate_all<C: Coordinates, V>(
     mut push: impl FnMut(usize, usize, V) -> Result<()>,
 ) -> Result<()> {
     let mut refusal = None;
+    // A copy stays in registers, where the stores of a push cannot be taken to change it.
+    let (line, halo) = (geometry.line(), geometry.halo);
     for (index, value) in items {
-        match geometry.locate(index.coordinates()) {
+        let place = match (index.coordinates(), line) {
+            (&[at], Some(line)) if at < line.global_len() => {
+                let (rank, place) = line.locate(at);
+                Ok((rank, place + halo))
+            }
+            (index, _) => geometry.locate(index),
+        };
+        match place {
             Ok((rank, offset)) => push(rank, offset, value)?,
             Err(error) => drop(refusal.get_or_insert(error)),
         }

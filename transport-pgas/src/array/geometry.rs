@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use transport_aggregate::Layout;
 use transport_core::{Error, Result};
 
 use super::{
@@ -36,6 +37,11 @@ impl Geometry {
             (rank, offset) = (rank + part, offset + place + self.halo);
         }
         Ok((rank, offset))
+    }
+
+    /// What locates an element by itself, if there is one dimension.
+    pub(super) fn line(&self) -> Option<Layout> {
+        if let [axis] = &self.axes[..] { axis.layout_of_indices() } else { None }
     }
 
     #[cold]

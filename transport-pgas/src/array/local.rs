@@ -27,6 +27,12 @@ impl<T> Local<'_, T> {
         &self.block.shape
     }
 
+    /// The global indices that this rank owns in `dimension`, in order.
+    pub fn indices(&self, dimension: usize) -> impl Iterator<Item = usize> {
+        let places = 0..self.block.shape.get(dimension).copied().unwrap_or(0);
+        places.map(move |it| self.geometry.axes[dimension].global(self.block.parts[dimension], it))
+    }
+
     /// All cells in row-major order, for a kernel of your own. A halo adds its width to both ends
     /// of every dimension, also at the array's edge. A rank that owns nothing has no halo.
     pub fn as_slice(&self) -> &[T] {

@@ -1,7 +1,7 @@
 //! Distributed arrays.
 //!
 //! A rank's block is the state of an object, so only that rank touches it, and under a lock.
-//! `slices` reach it by calls, `batches` by aggregation phases, and `halos` through a region between.
+//! `slices` and `indexed` reach it by calls, `batches` by aggregation phases, and `halos` through a region between.
 
 mod axis;
 mod batches;
@@ -10,6 +10,7 @@ mod cells;
 mod coordinates;
 mod geometry;
 mod halos;
+mod indexed;
 mod local;
 mod npy;
 mod reduce;

@@ -10,6 +10,7 @@ use super::{
     cells::Cells,
     coordinates::{Rectangle, for_each_row, volume},
     geometry::Block,
+    indexed,
 };
 use crate::{Handler, Object, PlainVec};
 
@@ -41,6 +42,13 @@ pub(super) fn serve<T: Element>(
     block: Block,
 ) -> Result<Handler<[u8], PlainVec<u8>>> {
     cells.slice_handler("array", move |cells, request: &[u8]| {
+        if let Some(request) = request.strip_prefix(&indexed::MARK) {
+            let malformed =
+                || Error::Protocol("a request for an array's elements is malformed".into());
+            return indexed::serve(cells.as_mut_slice(), request)
+                .map(PlainVec)
+                .ok_or_else(malformed);
+        }
         let header = size_of::<[usize; 2]>() * (1 + block.shape.len());
         let short = || Error::Protocol("a request for an array's slice is cut short".into());
         let (header, mut data) = request.split_at_checked(header).ok_or_else(short)?;

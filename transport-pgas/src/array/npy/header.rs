@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use transport_core::{Number, Scalar};
+use transport_core::{Error, Number, Scalar};
 
 use crate::array::builder::MAX_DIMENSIONS;
 
@@ -25,7 +25,7 @@ pub(super) struct Header {
 const NATIVE: char = if cfg!(target_endian = "big") { '>' } else { '<' };
 
 /// NumPy's code for `T`, such as `f8`.
-fn code<T: Number>() -> String {
+pub(super) fn code<T: Number>() -> String {
     let kind = match T::SCALAR {
         Scalar::F32 | Scalar::F64 => 'f',
         Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 => 'i',
@@ -34,10 +34,25 @@ fn code<T: Number>() -> String {
     format!("{kind}{}", size_of::<T>())
 }
 
+/// Whether `code` is NumPy's for some numbers of the size of `T`. Gives the size of their parts,
+/// which is what a byte order applies to.
+pub(super) fn check_code<T>(code: &str) -> transport_core::Result<usize> {
+    match code.split_at_checked(1) {
+        Some((kind @ ("b" | "i" | "u" | "f" | "c"), size))
+            if size == size_of::<T>().to_string() =>
+        {
+            Ok(size_of::<T>().div_ceil(if kind == "c" { 2 } else { 1 }))
+        }
+        _ => Err(Error::Invalid(format!(
+            "{code:?} is no dtype for numbers of {} bytes",
+            size_of::<T>()
+        ))),
+    }
+}
+
 /// Version 1.0, padded so that the data is aligned to 64 bytes.
-pub(super) fn encode<T: Number>(shape: &[usize]) -> Vec<u8> {
+pub(super) fn encode(code: &str, shape: &[usize]) -> Vec<u8> {
     let shape: String = shape.iter().map(|len| format!("{len},")).collect();
-    let code = code::<T>();
     let text = format!("{{'descr': '{NATIVE}{code}', 'fortran_order': False, 'shape': ({shape})}}");
     let width = (10 + text.len() + 1).next_multiple_of(64) - 11;
     let text = format!("{text:width$}\n");
@@ -51,7 +66,7 @@ pub(super) fn read_start(file: impl Read) -> std::io::Result<Vec<u8>> {
 }
 
 /// The error completes "cannot load the file:".
-pub(super) fn decode<T: Number>(start: &[u8]) -> Result<Header, String> {
+pub(super) fn decode(wanted: &str, start: &[u8]) -> Result<Header, String> {
     let (text, len) = dictionary(start)?;
     let field = |key| {
         let (_, rest) = text.split_once(&format!("'{key}'")).unwrap_or_default();
@@ -62,11 +77,8 @@ pub(super) fn decode<T: Number>(start: &[u8]) -> Result<Header, String> {
 
     let descr = field("descr")?.strip_prefix('\'').and_then(|rest| rest.split_once('\''));
     let (descr, _) = descr.ok_or("it holds records, not plain numbers")?;
-    let (wanted, name) = (code::<T>(), T::SCALAR.name());
     if descr.trim_start_matches(['<', '>', '|', '=']) != wanted {
-        return Err(format!(
-            "its dtype is {descr:?}, and an array of {name} needs \"{NATIVE}{wanted}\""
-        ));
+        return Err(format!("its dtype is {descr:?}, and the array needs \"{NATIVE}{wanted}\""));
     }
     let is_swapped = descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE);
 

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, fs::File, os::unix::fs::FileExt, path::Path};
 
-use transport_core::{Error, Number, Result, Team, record, runtime};
+use transport_core::{Element, Error, Number, Result, Team, record, runtime};
 
 use super::{
     Chunk, from_first,
@@ -15,27 +15,38 @@ use crate::{
 };
 
 pub(crate) fn load_new<T: Number>(team: &Team, path: &Path) -> Result<Array<T>> {
-    let header = share_header::<T>(team, path, "a new array")?;
+    let dtype = &header::code::<T>();
+    let header = share_header::<T>(team, (path, dtype), "a new array")?;
     let array = ArrayBuilder::new(team, &header.shape).build()?;
-    array.load_data(path, &header).map(|()| array)
+    array.load_data((path, dtype), &header).map(|()| array)
 }
 
-impl<T: Number> Array<T> {
+impl<T: Element> Array<T> {
     /// Fills the array from a NumPy file of the same shape and type, in either byte order and in C
     /// or Fortran order. Collective. A file that is not such is refused before anything changes.
     #[doc(alias("npy", "restart"))]
     #[track_caller]
-    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()>
+    where
+        T: Number,
+    {
+        self.load_as(path, &header::code::<T>())
+    }
+
+    /// [`load`](Self::load) for elements that NumPy knows as `dtype`, as in [`save_as`](Self::save_as).
+    #[track_caller]
+    pub fn load_as(&mut self, path: impl AsRef<Path>, dtype: &str) -> Result<()> {
         let _call = record::enter_collective(self.team(), "load");
         let (path, shape) = (path.as_ref(), self.shape());
-        let header = share_header::<T>(self.team(), path, &self.name())?;
+        let header = share_header::<T>(self.team(), (path, dtype), &self.name())?;
         if header.shape != shape {
             return Err(refusal(path, format!("its shape is {:?}, not {shape:?}", header.shape)));
         }
-        self.load_data(path, &header)
+        self.load_data((path, dtype), &header)
     }
 
-    fn load_data(&self, path: &Path, header: &Header) -> Result<()> {
+    fn load_data(&self, (path, dtype): (&Path, &str), header: &Header) -> Result<()> {
+        let part = header::check_code::<T>(dtype)?;
         let agree = |stage, vote| runtime::agree(self.team(), "load", stage, vote, &mut []);
         let mut shape = header.shape.clone();
         if header.is_fortran {
@@ -54,7 +65,7 @@ impl<T: Number> Array<T> {
                 let offset = (header.len + skipped * size_of::<T>()) as u64;
                 file.read_exact_at(bytes, offset).map_err(|error| refusal(path, error))?;
                 if header.is_swapped {
-                    bytes.chunks_exact_mut(size_of::<T>()).for_each(<[u8]>::reverse);
+                    bytes.chunks_exact_mut(part).for_each(<[u8]>::reverse);
                 }
                 if header.is_fortran {
                     rectangle.reverse();
@@ -68,15 +79,16 @@ impl<T: Number> Array<T> {
 }
 
 /// Rank 0 alone reads and checks it, so that a large job does not crowd the file system.
-fn share_header<T: Number>(team: &Team, path: &Path, into: &str) -> Result<Header> {
+fn share_header<T>(team: &Team, (path, dtype): (&Path, &str), into: &str) -> Result<Header> {
     runtime::check_may_wait()?;
-    let start = if team.rank() == 0 { checked_header::<T>(path) } else { Ok(Vec::new()) };
-    let detail = format!("of {} from {path:?} into {into}", T::SCALAR.name());
+    let start = if team.rank() == 0 { checked_header::<T>(path, dtype) } else { Ok(Vec::new()) };
+    let start = header::check_code::<T>(dtype).and(start);
+    let detail = format!("of {dtype} from {path:?} into {into}");
     runtime::agree(team, "load", detail, start.as_ref().map(drop).map_err(Clone::clone), &mut [])?;
-    header::decode::<T>(&from_first(team, start?)?).map_err(|cause| refusal(path, cause))
+    header::decode(dtype, &from_first(team, start?)?).map_err(|cause| refusal(path, cause))
 }
 
-fn checked_header<T: Number>(path: &Path) -> Result<Vec<u8>> {
+fn checked_header<T>(path: &Path, dtype: &str) -> Result<Vec<u8>> {
     // Before it is opened, which for a pipe would wait.
     let metadata = path.metadata().map_err(|error| refusal(path, error))?;
     if !metadata.is_file() {
@@ -84,7 +96,8 @@ fn checked_header<T: Number>(path: &Path) -> Result<Vec<u8>> {
     }
     let start = File::open(path).and_then(header::read_start);
     let mut start = start.map_err(|error| refusal(path, error))?;
-    let Header { shape, len, .. } = header::decode::<T>(&start).map_err(|it| refusal(path, it))?;
+    let Header { shape, len, .. } =
+        header::decode(dtype, &start).map_err(|it| refusal(path, it))?;
     let needed =
         shape.iter().fold(size_of::<T>() as u64, |sum, &len| sum.saturating_mul(len as u64));
     let found = metadata.len().saturating_sub(len as u64);

@@ -12,29 +12,41 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
-use transport_core::{Error, Number, Result, record, runtime};
+use transport_core::{Element, Error, Number, Result, record, runtime};
 
 use super::{from_first, header, own_chunks};
 use crate::{Array, array::coordinates::volume};
 
-impl<T: Number> Array<T> {
+impl<T: Element> Array<T> {
     /// Writes the array to one NumPy file, on a file system that all members share. Collective.
     ///
     /// If it fails, it does so on all members, and any old file stays as it was. A job that is killed
     /// meanwhile leaves that too, and a hidden `.partial` file beside it.
     #[doc(alias("npy", "checkpoint"))]
     #[track_caller]
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        T: Number,
+    {
+        self.save_as(path, &header::code::<T>())
+    }
+
+    /// [`save`](Self::save) for elements that NumPy knows as `dtype`, such as `"c16"` for pairs of
+    /// `f64`.
+    #[track_caller]
+    pub fn save_as(&self, path: impl AsRef<Path>, dtype: &str) -> Result<()> {
         let _call = record::enter_collective(self.team(), "save");
         runtime::check_may_wait()?;
-        let (team, path, header) = (self.team(), path.as_ref(), header::encode::<T>(self.shape()));
+        let (team, path, header) =
+            (self.team(), path.as_ref(), header::encode(dtype, self.shape()));
+        let known = header::check_code::<T>(dtype);
         let refuse = |error: io::Error| Error::Invalid(format!("cannot save {path:?}: {error}"));
         let agree = |vote| {
             runtime::agree(team, "save", format!("of {} to {path:?}", self.name()), vote, &mut [])
         };
 
         let created = (team.rank() == 0).then(|| Partial::create(path, &header)).transpose();
-        let created = created.map_err(refuse);
+        let created = known.and(created.map_err(refuse));
         agree(created.as_ref().map(drop).map_err(Clone::clone))?;
         let partial = created?;
         let name = partial.as_ref().map(|it| it.file.path().as_os_str().as_bytes().to_vec());
