@@ -1,5 +1,7 @@
 //! Which rank owns an element of a distributed array.
 
+use std::hint::select_unpredictable;
+
 use transport_core::{Error, Result};
 
 /// Maps the indices of a distributed array to a rank and an index in that rank's part.
@@ -15,6 +17,8 @@ pub struct Layout {
     /// One is set if the only divisor is a power of two, since dividing costs more than a push.
     cyclic_shift: Option<u32>,
     block_shift: Option<u32>,
+    /// For dividing by `divisor` and by one more.
+    inverses: [u64; 2],
 }
 
 impl Layout {
@@ -32,7 +36,9 @@ impl Layout {
         let block = Self::block(len, ranks)?;
         Ok(match (len / ranks, len % ranks) {
             (0, _) | (_, 0) => block,
-            (divisor, longer) => Self { divisor, longer, block_shift: None, ..block },
+            (divisor, longer) => {
+                Self { divisor, longer, block_shift: None, inverses: inverses(divisor), ..block }
+            }
         })
     }
 
@@ -50,7 +56,8 @@ impl Layout {
         let divisor = if cyclic { ranks } else { len.div_ceil(ranks).max(1) };
         let shift = divisor.is_power_of_two().then(|| divisor.trailing_zeros());
         let (cyclic_shift, block_shift) = if cyclic { (shift, None) } else { (None, shift) };
-        Ok(Self { len, ranks, cyclic, divisor, longer: 0, cyclic_shift, block_shift })
+        let inverses = inverses(divisor);
+        Ok(Self { len, ranks, cyclic, divisor, longer: 0, cyclic_shift, block_shift, inverses })
     }
 
     /// How many elements all ranks own together.
@@ -80,12 +87,14 @@ impl Layout {
         if let Some(shift) = self.block_shift {
             return (global >> shift, global & (self.divisor - 1));
         }
-        let (global, divisor) = match global < self.longer * self.divisor + self.longer {
-            true => (global, self.divisor + 1),
-            false => (global - self.longer, self.divisor),
-        };
-        let (quotient, remainder) = (global / divisor, global % divisor);
-        if self.cyclic { (remainder, quotient) } else { (quotient, remainder) }
+        if self.longer == 0 {
+            let (quotient, remainder) = divide(global, self.divisor, self.inverses[0]);
+            return if self.cyclic { (remainder, quotient) } else { (quotient, remainder) };
+        }
+        let is_longer = global < self.longer * self.divisor + self.longer;
+        let (skipped, inverse) =
+            select_unpredictable(is_longer, (0, self.inverses[1]), (self.longer, self.inverses[0]));
+        divide(global - skipped, self.divisor + usize::from(is_longer), inverse)
     }
 
     /// [`locate`](Self::locate), with an error for an index past the end.
@@ -108,6 +117,21 @@ impl Layout {
     }
 }
 
+#[inline]
+fn inverses(divisor: usize) -> [u64; 2] {
+    [divisor, divisor.saturating_add(1)].map(|divisor| u64::MAX / divisor as u64)
+}
+
+/// The quotient and remainder, by multiplying with `u64::MAX / divisor`. That falls short of the
+/// quotient by one at most.
+#[inline(always)]
+fn divide(number: usize, divisor: usize, inverse: u64) -> (usize, usize) {
+    let quotient = ((number as u128 * u128::from(inverse)) >> 64) as usize;
+    let remainder = number - quotient * divisor;
+    let is_short = remainder >= divisor;
+    (quotient + usize::from(is_short), remainder - select_unpredictable(is_short, divisor, 0))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -126,6 +150,15 @@ mod tests {
                 prop_assert_eq!(index < layout.len_at(rank), global < len);
                 prop_assert_eq!(layout.try_locate(global).ok(), (global < len).then_some((rank, index)));
                 prop_assert_eq!(layout.global(rank, index), global);
+            }
+        }
+
+        #[test]
+        fn dividing_is_exact_at_every_size(number: usize, divisor: usize, shifts in [0..usize::BITS, 0..usize::BITS]) {
+            let (number, divisor) = (number >> shifts[0], (divisor >> shifts[1]).max(1));
+            let multiple = number - number % divisor;
+            for number in [number, multiple, multiple.saturating_sub(1), usize::MAX] {
+                prop_assert_eq!(divide(number, divisor, inverses(divisor)[0]), (number / divisor, number % divisor));
             }
         }
     }

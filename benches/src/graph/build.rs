@@ -34,7 +34,9 @@ impl Timing {
 pub(super) struct Rows {
     pub(super) layout: Layout,
     starts: Vec<usize>,
-    edges: Vec<Edge>,
+    /// Apart, since most kernels read no weights.
+    targets: Vec<u32>,
+    weights: Vec<f64>,
 }
 
 impl Rows {
@@ -50,12 +52,13 @@ impl Rows {
     pub(super) fn edges(&self, rank: usize) -> impl Iterator<Item = Edge> {
         (0..self.len()).flat_map(move |index| {
             let from = self.layout.global(rank, index) as u32;
-            self.row(index).iter().map(move |&edge| Edge { from, ..edge })
+            self.row(index).map(move |(&to, &weight)| Edge { from, to, weight })
         })
     }
 
-    fn row(&self, index: usize) -> &[Edge] {
-        &self.edges[self.starts[index]..self.starts[index + 1]]
+    fn row(&self, index: usize) -> impl Iterator<Item = (&u32, &f64)> {
+        let places = self.starts[index]..self.starts[index + 1];
+        self.targets[places.clone()].iter().zip(&self.weights[places])
     }
 
     /// Pushes what `operand` makes of each edge's weight to each neighbour of a vertex.
@@ -66,9 +69,9 @@ impl Rows {
         pusher: &mut Pusher<'_, T>,
         operand: impl Fn(f64) -> T,
     ) -> Result<()> {
-        self.row(index).iter().try_for_each(|edge| {
-            let (rank, index) = self.layout.locate(edge.to as usize);
-            pusher.push(rank, index, operand(edge.weight))
+        self.row(index).try_for_each(|(&to, &weight)| {
+            let (rank, index) = self.layout.locate(to as usize);
+            pusher.push(rank, index, operand(weight))
         })
     }
 }
@@ -128,7 +131,8 @@ pub(super) fn build(
     })?;
 
     let mine = lists.exclusive()?;
-    let rows = Rows { layout, starts, edges: mine.to_vec() };
+    let (targets, weights) = mine.iter().map(|edge| (edge.to, edge.weight)).unzip();
+    let rows = Rows { layout, starts, targets, weights };
     mine.finish().map(|()| Built { rows, count, reserve, assign })
 }
 

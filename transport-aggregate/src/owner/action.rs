@@ -6,7 +6,7 @@ use transport_core::{
     AtomicOp, Atomics, Element, Number, Region, Request, Result, backend::Work, extend::Cells,
 };
 
-use super::counts::{Counts, Deferred};
+use super::{Deferred, counts::Counts, partitions::Partitions};
 
 pub(crate) trait Action: Copy + Send + Sync + 'static {
     type Cell: Element;
@@ -25,10 +25,10 @@ pub(crate) trait Action: Copy + Send + Sync + 'static {
     /// What may put it off on a part of `len` cells that nobody else sees, in `budget` bytes.
     fn deferred(
         self,
-        _len: usize,
-        _budget: usize,
+        len: usize,
+        budget: usize,
     ) -> Option<Box<dyn Deferred<Self::Cell, Self::Operand>>> {
-        None
+        Some(Box::new(Partitions::new(self, len, budget)?))
     }
 
     /// Acts on a cell that nobody else can touch.
@@ -86,8 +86,10 @@ impl<T: Number> Action for Update<T> {
     }
 
     fn deferred(self, len: usize, budget: usize) -> Option<Box<dyn Deferred<T, T>>> {
-        let counts = Counts::new(len, budget).filter(|_| self.0 == AtomicOp::Add)?;
-        Some(Box::new(counts))
+        match Counts::new(len, budget).filter(|_| self.0 == AtomicOp::Add) {
+            Some(counts) => Some(Box::new(counts)),
+            None => Some(Box::new(Partitions::new(self, len, budget)?)),
+        }
     }
 
     #[inline(always)]
@@ -162,6 +164,10 @@ impl<T: Element> Action for Read<T> {
     type Cell = T;
     type Operand = ();
     type Handle = Region<T>;
+
+    fn deferred(self, _: usize, _: usize) -> Option<Box<dyn Deferred<T, ()>>> {
+        None
+    }
 
     #[inline(always)]
     fn plain(self, _: &mut T, (): ()) {}

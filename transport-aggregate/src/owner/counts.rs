@@ -5,6 +5,7 @@
 
 use transport_core::{AtomicOp::Add, Number, Result, extend};
 
+use super::Deferred;
 use crate::push::Records;
 
 /// A part of fewer bytes stays in the cache by itself.
@@ -15,15 +16,6 @@ const CELLS_PER_RECORD: usize = 4;
 
 /// How many counts of zero are skipped at once.
 const GROUP: usize = 16;
-
-/// Puts off updates of cells `T` by operands `V`, where their order does not matter.
-pub(crate) trait Deferred<T, V>: Send {
-    /// Takes `records` on, or says that it has not.
-    fn try_defer(&mut self, cells: &mut [T], records: Records<'_, V>) -> Result<bool>;
-
-    /// Brings the cells up to date.
-    fn settle(&mut self, cells: &mut [T]);
-}
 
 pub(super) struct Counts<T> {
     /// Empty until counting first starts.

@@ -5,6 +5,7 @@ mod changed;
 mod counts;
 mod library;
 mod local;
+mod partitions;
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ pub use local::Lender;
 pub(crate) use local::Local;
 use transport_core::{Result, Team, backend::Work, extend};
 
-use self::{changed::Changed, counts::Deferred};
+use self::changed::Changed;
 use crate::{
     protocol::{Format, Outgoing, Plan, Segment, Sink, malformed},
     push::{Answers, Records},
@@ -24,6 +25,15 @@ use crate::{
 pub(crate) enum Executor<A: Action> {
     Cpu(Local<A::Cell>),
     Library(Library<A>),
+}
+
+/// Puts off updates of cells `T` by operands `V`, to wait less for memory.
+pub(crate) trait Deferred<T, V>: Send {
+    /// Takes `records` on, or says that it has not.
+    fn try_defer(&mut self, cells: &mut [T], records: Records<'_, V>) -> Result<bool>;
+
+    /// Brings the cells up to date.
+    fn settle(&mut self, cells: &mut [T]);
 }
 
 pub(crate) struct Owner<A: Action> {

@@ -12,5 +12,5 @@ pub(crate) use buffers::{Role, SendBuffers};
 pub use fetcher::{Fetcher, Reader};
 pub(crate) use pusher::DirectOp;
 pub use pusher::Pusher;
-pub(crate) use records::{Bounds, Records};
+pub(crate) use records::{AHEAD, Bounds, Records};
 pub(crate) use slices::{Part, cut};

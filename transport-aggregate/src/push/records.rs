@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How many records before its turn a cell is prefetched.
-const AHEAD: usize = 192;
+pub(crate) const AHEAD: usize = 192;
 
 /// The longest part whose indices travel in 4 bytes. Tests cannot afford a longer one.
 const NARROW: usize = if cfg!(test) { 1000 } else { u32::MAX as usize };
