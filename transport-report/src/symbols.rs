@@ -39,17 +39,22 @@ fn is_ours(address: usize) -> bool {
         // The last symbol is the function that the others were inlined into.
         backtrace::resolve(as_pointer(address), |symbol| {
             let name = symbol.name().and_then(|name| name.as_str()).unwrap_or_default();
-            let has_hash = name.split('.').next().is_some_and(|name| {
-                name.len() > 20
-                    && name.get(name.len() - 20..).is_some_and(|it| it.starts_with("17h"))
-            });
             is_ours = match symbol.filename() {
                 Some(file) => file.extension().is_some_and(|extension| extension == "rs"),
-                None => has_hash || PREFIXES.iter().any(|it| name.starts_with(it)),
+                None => is_our_name(name),
             };
         });
     }
     is_ours
+}
+
+/// Rust's older mangling ends in a hash. It has dots inside, and the compiler may add a dotted suffix.
+fn is_our_name(name: &str) -> bool {
+    let ends_in_hash = |part: &str| {
+        let hash = part.len().checked_sub(20).and_then(|start| part.get(start..));
+        hash.is_some_and(|it| it.starts_with("17h"))
+    };
+    name.split('.').any(ends_in_hash) || PREFIXES.iter().any(|it| name.starts_with(it))
 }
 
 /// The line of the call that returns to `address`. Without debugging information, it gives the
@@ -86,4 +91,15 @@ fn module(address: usize) -> Option<(String, usize)> {
         let name = Path::new(&*path).file_name().unwrap_or_default();
         (name.to_string_lossy().into_owned(), info.dli_fbase.addr())
     })
+}
+
+#[test]
+fn a_name_tells_our_functions_from_the_programs() {
+    let method = "_ZN4core6caller30_$LT$impl$u20$core..Engine$GT$9call_site17h0123456789abcdefE";
+    for ours in [method, &format!("{method}.llvm.42"), "_RNvC4core3put", "pshmem_long_p"] {
+        assert!(is_our_name(ours), "{ours}");
+    }
+    for theirs in ["main", "step.constprop.0", "_ZN6solver4stepEv"] {
+        assert!(!is_our_name(theirs), "{theirs}");
+    }
 }

@@ -73,6 +73,16 @@ static void locks_exclude(void) {
     CHECK(me > 0 || (counts[0] == 30 * pes && counts[1] == 30 * pes));
 }
 
+/* The specification asks for a quiet here, but programs get by without one elsewhere. */
+static void a_sync_leaves_no_update_in_a_batch(void) {
+    static long count;
+    for (long i = 0; i < 50; i++) {
+        shmem_sync_all();
+        CHECK(shmem_long_atomic_fetch(&count, right) == i);
+        shmem_long_atomic_inc(&count, right);
+    }
+}
+
 static void *count_in_own_context(void *total) {
     shmem_ctx_t ctx;
     CHECK(shmem_ctx_create(SHMEM_CTX_SERIALIZED, &ctx) == 0);
@@ -98,6 +108,7 @@ void test_atomics(void) {
     AMO_TYPES(RUN, standard)
     BITWISE_TYPES(BITWISE, )
     AMO_TYPES(DEPRECATED, )
+    a_sync_leaves_no_update_in_a_batch();
     locks_exclude();
     threads_count_while_the_heap_changes();
 }
