@@ -155,8 +155,7 @@ static inline int peer_print(struct peer_args args, double value, const char *un
 
 /* The same, in the unit that the benchmark's name implies. */
 static inline int peer_report(struct peer_args args, double value, bool verified) {
-    bool rate = peer_is(args, "histogram") || peer_is(args, "index-gather");
-    return peer_print(args, value, rate ? "M/s" : strstr(args.bench, "bandwidth") ? "GB/s" : "ns", verified);
+    return peer_print(args, value, strstr(args.bench, "bandwidth") ? "GB/s" : "ns", verified);
 }
 
 /* Number `i` of the stream of rank `of` (SplitMix64). */

@@ -244,7 +244,8 @@ fn timeouts_and_mismatches_name_the_call_site() {
         });
     }
     let builder = Builder::new().backend("shm").set("TRANSPORT_TIMEOUT", 0.2);
-    let stalls: [fn(&World) -> (Result<()>, u32); 2] = [
+    type Stall = fn(&World) -> (Result<()>, u32);
+    let stalls: [Stall; 2] = [
         |world| (world.receive(Some(0), 0).map(drop), line!()),
         |world| (world.receive_async(Some(0), 0).wait().map(drop), line!()),
     ];

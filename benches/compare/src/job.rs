@@ -9,6 +9,7 @@ pub(crate) enum Program {
     Transport,
     TransportOnMpich,
     OpenMpi,
+    OpenMpiKernels,
     OpenMpiApplications,
     Mpich,
     Shmem,
@@ -16,6 +17,8 @@ pub(crate) enum Program {
     Ofi,
     Ucx,
     Bare,
+    Python,
+    Mpi4py,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +60,11 @@ impl Job {
         const HOPS: [Environment; 3] =
             [&[("TRANSPORT_HOPS", "1")], &[("TRANSPORT_HOPS", "2")], &[("TRANSPORT_HOPS", "3")]];
         Self { environment: HOPS[hops - 1], ..self }
+    }
+
+    /// The same with `TRANSPORT_REPORT` for its only variable.
+    pub(crate) fn reported(self) -> Self {
+        Self { environment: &[("TRANSPORT_REPORT", "1")], ..self }
     }
 
     /// Adds an option, or changes its value.

@@ -1,5 +1,6 @@
 //! Runs transport and the C peers in interleaved rounds, and writes tables and plots.
 
+mod bars;
 mod job;
 mod network;
 mod plan;
@@ -33,6 +34,15 @@ struct Args {
     /// Where the tables and plots go
     #[arg(long, default_value = "target/compare")]
     output: PathBuf,
+    #[command(flatten)]
+    builds: Builds,
+    /// Print the names of the rows and plots, and measure nothing
+    #[arg(long)]
+    list: bool,
+}
+
+#[derive(clap::Args)]
+struct Builds {
     /// The `transport` command, with every backend, built on Open MPI
     #[arg(long, default_value = "target/release/transport")]
     transport: PathBuf,
@@ -42,9 +52,9 @@ struct Args {
     /// Where our OpenSHMEM is installed
     #[arg(long, default_value = "target/release/openshmem")]
     openshmem: PathBuf,
-    /// Print the names of the rows and plots, and measure nothing
-    #[arg(long)]
-    list: bool,
+    /// A virtual environment with our Python package and mpi4py
+    #[arg(long, default_value = "target/release/python")]
+    python: PathBuf,
 }
 
 fn main() -> ExitCode {
@@ -71,19 +81,16 @@ fn compare(args: &Args, plan: &Plan) -> Result<()> {
     keep_to_two_cores()?;
     let peers = args.output.join("peers");
     fs::create_dir_all(&peers).map_err(|error| format!("{}: {error}", peers.display()))?;
-    let programs = Programs::build(
-        plan.jobs(),
-        &args.transport,
-        &args.transport_mpich,
-        &args.openshmem,
-        &peers,
-    )?;
+    let programs = Programs::build(plan.jobs(), &args.builds, &peers)?;
     let samples = measure(plan, &programs, args.rounds.get())?;
 
     let report = Report::new(plan, &samples, args.rounds.get());
     let markdown = report.markdown();
     fs::write(args.output.join("results.md"), &markdown)?;
     fs::write(args.output.join("results.json"), serde_json::to_string_pretty(&report)? + "\n")?;
+    if let ratios @ [_, ..] = &report.headlines()[..] {
+        bars::draw(ratios, &args.output.join("headlines.svg"))?;
+    }
     for chart in &plan.plots {
         plot::draw(chart, &samples, &args.output.join(format!("{}.svg", chart.name)))?;
     }

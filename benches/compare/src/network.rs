@@ -14,7 +14,7 @@ pub(crate) enum Work {
 }
 
 /// The cells of a rank in the kernels that have a table.
-const TABLE: usize = 1_000_000;
+pub(crate) const TABLE: usize = 1_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Network {
@@ -125,25 +125,35 @@ impl Network {
     }
 
     pub(crate) fn theirs(&self, work: Work) -> Job {
-        let (bench, numbers) = match work {
-            Work::Transfer(bench, bytes) => (bench, [bytes, self.iterations(bytes)]),
-            Work::Updates(bench, size) | Work::Graph(bench, size) => (bench, [size, TABLE]),
+        let args = match work {
+            Work::Transfer(bench, bytes) => words(bench, &[bytes, self.iterations(bytes)]),
+            Work::Updates(bench, size) | Work::Graph(bench, size) => words(bench, &[size, TABLE]),
         };
-        let provider = self.backend.strip_prefix("ofi:");
-        let words = provider.into_iter().chain([bench]).map(String::from);
-        self.job(self.peer, words.chain(numbers.map(|number| number.to_string())).collect())
+        let provider = self.backend.strip_prefix("ofi:").map(String::from);
+        self.job(self.peer, provider.into_iter().chain(args).collect())
+    }
+
+    /// A program of `kernels.c`, over this network's Open MPI.
+    pub(crate) fn kernel(&self, bench: &str, numbers: &[usize]) -> Job {
+        self.job(Program::OpenMpiKernels, words(bench, numbers))
+    }
+
+    /// One way to count in `histogram.py`, which is ours or mpi4py's as `program` says.
+    pub(crate) fn python(&self, program: Program, how: &str, numbers: &[usize]) -> Job {
+        self.job(program, words(how, numbers))
     }
 
     /// A program of `applications.c`, over this network's Open MPI.
     pub(crate) fn application(&self, bench: &str, size: usize, steps: usize) -> Job {
-        self.job(
-            Program::OpenMpiApplications,
-            vec![bench.into(), size.to_string(), steps.to_string()],
-        )
+        self.job(Program::OpenMpiApplications, words(bench, &[size, steps]))
     }
 
     fn job(&self, program: Program, args: Vec<String>) -> Job {
         let Self { ranks, environment, .. } = *self;
         Job { program, ranks, args, environment, reading: Reading::Value }
     }
+}
+
+fn words(bench: &str, numbers: &[usize]) -> Vec<String> {
+    [bench.into()].into_iter().chain(numbers.iter().map(usize::to_string)).collect()
 }

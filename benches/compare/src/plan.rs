@@ -6,7 +6,7 @@ use crate::{
         Reading::{self, Field},
     },
     network::{
-        BARE, CROWDED, LIBRARIES, MPI_TCP, Network, OFI_TCP, SHM, SHMEM, UCX_TCP,
+        BARE, CROWDED, LIBRARIES, MPI_TCP, Network, OFI_TCP, SHM, SHMEM, TABLE, UCX_TCP,
         WITH_PROGRESS_THREAD,
         Work::{self, Graph, Transfer, Updates},
     },
@@ -19,8 +19,28 @@ const LATENCIES: [&str; 3] = ["put-latency", "get-latency", "fetch-add"];
 const BANDWIDTHS: [&str; 2] = ["put-bandwidth", "get-bandwidth"];
 const KERNELS: [&str; 2] = ["histogram", "index-gather"];
 const UPDATES: usize = 10_000_000;
+const MILLION: usize = 1_000_000;
+/// The items that the C kernels exchange at once. A quarter or four times as many gain nothing.
+const CHUNKS: [usize; 2] = [1 << 15, 1 << 17];
 const SIZES: [usize; 9] = [1, 8, 64, 512, 4096, 32 << 10, 256 << 10, MIB, 4 * MIB];
 const BUFFERS: [usize; 7] = [16, 64, 256, 1024, 4096, 16_384, 65_536];
+
+/// The first table, and the rows that move there.
+pub(crate) const HEADLINES: &str = "Headlines";
+const HEADLINE_ROWS: [&str; 12] = [
+    "shm put-latency, 8 B",
+    "shm get-latency, 8 B",
+    "shm barrier",
+    "shm allreduce, 8 B",
+    "shm allreduce, 1 MiB",
+    "shm histogram, 10 M on 1 M cells",
+    "shm histogram, 10 M on 50 M cells",
+    "shm index-gather, 10 M on 1 M cells",
+    "ofi:tcp histogram",
+    "ofi:tcp put-latency, 8 B",
+    "OpenSHMEM put-latency",
+    "Python add_at, 1 M cells",
+];
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -34,6 +54,7 @@ impl Plan {
     pub(crate) fn full() -> Self {
         let mut plan = Self::default();
         plan.shared_memory();
+        plan.kernels();
         plan.libraries();
         plan.sleeping();
         plan.composite_operations();
@@ -42,8 +63,15 @@ impl Plan {
         plan.calls();
         plan.applications();
         plan.openshmem();
+        plan.python();
+        plan.reports();
         plan.scaling();
         plan.size_sweeps();
+        for (place, name) in HEADLINE_ROWS.into_iter().enumerate() {
+            let found = plan.rows.iter().position(|row| row.name == name);
+            let row = plan.rows.remove(found.expect("a headline names a row"));
+            plan.rows.insert(place, Row { table: HEADLINES, ..row });
+        }
         plan
     }
 
@@ -95,9 +123,6 @@ impl Plan {
         for bench in BANDWIDTHS {
             self.beside(SHM, Transfer(bench, MIB), &[BARE], 0.95);
         }
-        for bench in KERNELS {
-            self.beside(SHM, Updates(bench, UPDATES), &[SHM], 1.5);
-        }
         self.beside(CROWDED, barrier, &[CROWDED], 1.0).name += ", 8 ranks on 2 cores";
         let wide = CROWDED.with_ranks(128);
         self.beside(wide, barrier, &[wide], 2.0).name += ", 128 ranks on 2 cores";
@@ -107,13 +132,38 @@ impl Plan {
         self.row("shm start and finish".into(), ours.reading(Reading::Elapsed), rivals, 10.0);
     }
 
-    fn libraries(&mut self) {
+    fn kernels(&mut self) {
+        let tuned = |network: Network, bench, updates, table| {
+            let rival =
+                |chunk| ("Open MPI".into(), network.kernel(bench, &[updates, table, chunk]));
+            CHUNKS.map(rival).to_vec()
+        };
+        self.table = "Kernels on shared memory";
+        for bench in KERNELS {
+            for table in [TABLE, 50 * MILLION] {
+                for updates in [MILLION, UPDATES, 50 * MILLION] {
+                    let ours = SHM.ours(Updates(bench, updates)).with("--table", table);
+                    let name = format!(
+                        "shm {bench}, {} M on {} M cells",
+                        updates / MILLION,
+                        table / MILLION
+                    );
+                    self.row(name, ours, tuned(SHM, bench, updates, table), 1.5).limit =
+                        Some(SHM.kernel(&format!("local-{bench}"), &[updates, table]));
+                }
+            }
+        }
         self.table = "Kernels over TCP";
         for bench in KERNELS {
             for network in [MPI_TCP, OFI_TCP, UCX_TCP] {
-                self.beside(network, Updates(bench, UPDATES), &[MPI_TCP], 1.0);
+                let (name, ours) =
+                    (format!("{} {bench}", network.name), network.ours(Updates(bench, UPDATES)));
+                self.row(name, ours, tuned(MPI_TCP, bench, UPDATES, TABLE), 1.2);
             }
         }
+    }
+
+    fn libraries(&mut self) {
         self.table = "Each backend beside C on its own library";
         for network in LIBRARIES {
             for bench in LATENCIES {
@@ -287,6 +337,28 @@ impl Plan {
                 ratio,
             );
         }
+    }
+
+    fn python(&mut self) {
+        self.table = "Python";
+        for table in [TABLE, 50 * MILLION] {
+            let name = format!("Python add_at, {} M cells", table / MILLION);
+            let ours = SHM.python(Program::Python, "add_at", &[UPDATES, table]);
+            let rust = SHM.ours(Updates("histogram", UPDATES)).with("--table", table);
+            let rust = vec![("the histogram".into(), rust)];
+            self.row(format!("{name}, beside Rust"), ours.clone(), rust, 0.7);
+            let theirs = ["alltoallv", "bincount"].map(|how| {
+                (format!("mpi4py {how}"), SHM.python(Program::Mpi4py, how, &[UPDATES, table]))
+            });
+            self.row(name, ours, theirs.into(), 3.0);
+        }
+    }
+
+    fn reports(&mut self) {
+        self.table = "Reports";
+        let plain = SHM.ours(Updates("histogram", 50 * MILLION));
+        let without = vec![("without".into(), plain.clone())];
+        self.row("shm histogram with a report".into(), plain.reported(), without, 1.0 / 1.05);
     }
 
     fn scaling(&mut self) {

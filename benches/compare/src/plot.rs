@@ -7,7 +7,8 @@ use plotters::{prelude::*, series::DashedLineSeries};
 use crate::{Result, job::Job, samples::Samples};
 
 /// Distinct to colour-blind readers too.
-const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
+pub(crate) const COLOURS: [RGBColor; 3] =
+    [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
 
 pub(crate) struct Plot {
     /// The file's name, without its extension.
@@ -94,7 +95,7 @@ pub(crate) fn draw(plot: &Plot, samples: &Samples, path: &Path) -> Result<()> {
 }
 
 /// Round values from `low` to `high`: 1, 2 and 5 in each decade, or only 1 if there are many.
-fn ticks(low: f64, high: f64) -> Vec<f64> {
+pub(crate) fn ticks(low: f64, high: f64) -> Vec<f64> {
     let digits: &[u8] = if high / low > 2e3 { &[1] } else { &[1, 2, 5] };
     let decades = low.log10().floor() as i32..=high.log10() as i32;
     // Parsing gives the float that prints as the round number.

@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    Result,
+    Builds, Result,
     job::{Environment, Figure, Job, Program, Reading},
 };
 
@@ -20,6 +20,7 @@ const EVERYWHERE: Environment = &[
     ("OMPI_MCA_btl_tcp_if_include", "lo"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("UCX_NET_DEVICES", "lo"),
+    ("MPI4PY_MPIABI", "openmpi"),
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
 ];
@@ -30,15 +31,15 @@ const TIMEOUT_SECONDS: &str = "60";
 pub(crate) struct Programs {
     paths: BTreeMap<Program, PathBuf>,
     oshrun: String,
+    /// The `bin` of the virtual environment.
+    python: String,
 }
 
 impl Programs {
     /// Compiles the peers that `jobs` need into `directory`.
     pub(crate) fn build<'a>(
         jobs: impl Iterator<Item = &'a Job>,
-        transport: &Path,
-        transport_on_mpich: &Path,
-        openshmem: &Path,
+        Builds { transport, transport_mpich, openshmem, python }: &Builds,
         directory: &Path,
     ) -> Result<Self> {
         let mut paths = BTreeMap::new();
@@ -49,8 +50,9 @@ impl Programs {
             let peer = directory.join(format!("{:?}", job.program).to_lowercase());
             let path = match job.program {
                 Program::Transport => transport.to_owned(),
-                Program::TransportOnMpich => transport_on_mpich.to_owned(),
+                Program::TransportOnMpich => transport_mpich.to_owned(),
                 Program::OpenMpi => compile("mpicc.openmpi", "mpi.c", None, peer)?,
+                Program::OpenMpiKernels => compile("mpicc.openmpi", "kernels.c", None, peer)?,
                 Program::OpenMpiApplications => {
                     compile("mpicc.openmpi", "applications.c", None, peer)?
                 }
@@ -62,11 +64,14 @@ impl Programs {
                 Program::Ofi => compile("cc", "ofi.c", Some("libfabric"), peer)?,
                 Program::Ucx => compile("cc", "ucx.c", Some("ucx"), peer)?,
                 Program::Bare => compile("cc", "bare.c", None, peer)?,
+                Program::Python | Program::Mpi4py => source("histogram.py"),
             };
             let found = path.canonicalize().map_err(|e| format!("{}: {e}", path.display()))?;
             paths.insert(job.program, found);
         }
-        Ok(Self { paths, oshrun: openshmem.join("bin/oshrun").to_string_lossy().into() })
+        let [oshrun, python] = [openshmem.join("bin/oshrun"), python.join("bin")]
+            .map(|path| path.to_string_lossy().into());
+        Ok(Self { paths, oshrun, python })
     }
 
     pub(crate) fn run(&self, job: &Job) -> Result<Figure> {
@@ -95,10 +100,12 @@ impl Programs {
     /// The words that start `job`. The peers pin themselves, as `transport` pins its ranks.
     fn command_line(&self, job: &Job) -> Vec<OsString> {
         let ranks = job.ranks.to_string();
+        let mpirun = ["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &ranks];
+        let [python, transport] = ["python", "transport"].map(|it| format!("{}/{it}", self.python));
         let launcher: &[&str] = match job.program {
-            Program::OpenMpi | Program::OpenMpiApplications => {
-                &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &ranks]
-            }
+            Program::OpenMpi | Program::OpenMpiKernels | Program::OpenMpiApplications => &mpirun,
+            Program::Mpi4py => &[&mpirun[..], &[&python]].concat(),
+            Program::Python => &[&transport, "run", "-n", &ranks, "--", &python],
             Program::Shmem => &["oshrun", "--oversubscribe", "--bind-to", "none", "-n", &ranks],
             Program::ShmemOnTransport => &[&self.oshrun, "--bind", "none", "-n", &ranks],
             Program::Mpich => &["mpiexec.mpich", "-iface", "lo", "-n", &ranks],
@@ -111,10 +118,13 @@ impl Programs {
     }
 }
 
-fn compile(compiler: &str, source: &str, package: Option<&str>, to: PathBuf) -> Result<PathBuf> {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../peers").join(source);
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../peers").join(name)
+}
+
+fn compile(compiler: &str, file: &str, package: Option<&str>, to: PathBuf) -> Result<PathBuf> {
     let mut command = Command::new(compiler);
-    command.args(["-O3", "-Wall", "-Wextra", "-o"]).arg(&to).arg(source);
+    command.args(["-O3", "-Wall", "-Wextra", "-o"]).arg(&to).arg(source(file));
     if let Some(package) = package {
         let flags = output(Command::new("pkg-config").args(["--cflags", "--libs", package]))?;
         command.args(flags.split_whitespace());

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     job::{Figure, Job},
-    plan::Plan,
+    plan::{HEADLINES, Plan},
     row::{Row, Target},
     samples::{Ratio, Samples},
 };
@@ -53,6 +53,12 @@ impl Report {
         Self { cpu: cpu_name(), rounds, rows, failures: samples.failures() }
     }
 
+    pub(crate) fn headlines(&self) -> Vec<(String, &Ratio)> {
+        let lines = self.rows.iter().filter(|line| line.table == HEADLINES);
+        let measured = lines.filter_map(|line| Some((&line.name, line.outcome.as_ref()?)));
+        measured.map(|(name, it)| (format!("{name} / {}", it.rival), &it.ratio)).collect()
+    }
+
     pub(crate) fn markdown(&self) -> String {
         let met = self.rows.iter().filter(|row| row.outcome.as_ref().is_some_and(|o| o.met));
         let mut text = format!(
@@ -89,10 +95,14 @@ impl Outcome {
             }
         };
         let close = row.target.slack_ns.is_some_and(|slack| ours - theirs <= slack);
+        let limit = row.limit.as_ref();
+        let is_at_the_limit = limit
+            .and_then(|job| samples.ratio(&row.ours, job))
+            .is_some_and(|to| to.median >= 0.9 && ratio.median / to.median < row.target.ratio);
         let values = |job: &Job| samples.figures(job).iter().map(|figure| figure.value).collect();
         Some(Self {
-            met: ratio.median >= row.target.ratio || close,
-            limit: row.limit.as_ref().and_then(|job| Some(samples.median(job)?.value)),
+            met: ratio.median >= row.target.ratio || close || is_at_the_limit,
+            limit: limit.and_then(|job| Some(samples.median(job)?.value)),
             samples: row.jobs().map(|job| (job.to_string(), values(job))).collect(),
             rival: rival.into(),
             unit,
@@ -112,8 +122,7 @@ impl Line {
             return format!("| {name} | | | | | | {target} | **failed** |\n");
         };
         let figure = |value: f64| format!("{} {unit}", short(value));
-        let limit =
-            limit.map(|bare| format!(" (bare memory: {})", figure(bare))).unwrap_or_default();
+        let limit = limit.map(|bare| format!(" (limit: {})", figure(bare))).unwrap_or_default();
         let (ours, theirs, met) =
             (figure(*ours), figure(*theirs), if *met { "yes" } else { "**no**" });
         let Ratio { median, min, max } = ratio;

@@ -17,7 +17,7 @@ pub(crate) struct Row {
     pub(crate) rivals: Vec<Named>,
     /// A figure to stay within, which takes the place of the rivals.
     pub(crate) bound: Option<f64>,
-    /// What the hardware allows, for scale.
+    /// What the hardware allows. Where that is short of the target, 90% of it meets the row.
     pub(crate) limit: Option<Job>,
     pub(crate) target: Target,
 }

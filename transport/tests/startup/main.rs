@@ -86,7 +86,7 @@ fn a_job_of_hundreds_keeps_to_the_budget() {
 }
 
 #[test]
-#[ignore = "it takes 4,096 threads; scripts/scale runs it"]
+#[ignore = "it takes 4,096 threads; scripts/long/scale runs it"]
 fn a_job_of_thousands_keeps_to_the_budget() {
     keeps_to_the_budget(&[64, 512, 4096]);
 }
