@@ -1,4 +1,4 @@
-/* A libfabric.so.1 for scripts/conform-fabrics. It passes calls on to the real one, REAL_LIBRARY,
+/* A libfabric.so.1 for scripts/checks/conform-fabrics. It passes calls on to the real one, REAL_LIBRARY,
  * but is as demanding as an adapter: it reports FI_MR_LOCAL, FI_MR_ENDPOINT and FI_CONTEXT2, and
  * aborts if they are not obeyed.
  * It also lies about one atomic: the minimum of FI_INT16 gives the maximum.

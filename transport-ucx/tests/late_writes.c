@@ -1,4 +1,4 @@
-/* A libucp.so.0 for scripts/conform-rdma, linked to a renamed copy of the real one. It models the
+/* A libucp.so.0 for scripts/checks/conform-rdma, linked to a renamed copy of the real one. It models the
  * worst that uct.h allows: a flushed put stays in the target's adapter until a get follows it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>

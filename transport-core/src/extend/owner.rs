@@ -140,11 +140,6 @@ impl<'a, T: Element> Loan<'a, T> {
         self.phase
             .finish_after(async move { super::waiting_for(&team, "finish", None, ready).await })
     }
-
-    /// [`finish_when`](Self::finish_when) `request` has ended.
-    pub fn finish_after(self, request: Request<()>) -> Request<()> {
-        self.phase.finish_after(request.join())
-    }
 }
 
 /// This rank's part of a region during an exclusive phase, for one thread at a time.

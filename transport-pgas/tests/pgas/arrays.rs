@@ -210,3 +210,57 @@ fn blocks_that_fit_in_memory_only_one_by_one_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn listed_elements_are_read_and_written_in_the_order_given() {
+    on_every_layout(|world, array| {
+        let mut all = all_indices(array.shape());
+        all.reverse();
+        let listed = || all.iter().map(Vec::as_slice);
+        if world.rank() == 0 {
+            let twice = listed().map(|it| (it, 1)).chain(listed().map(|it| (it, code(it))));
+            array.put_indexed(twice)?;
+            let beyond = listed().chain([array.shape()]).map(|index| (index, 0));
+            assert_refused(array.put_indexed(beyond), &["out of bounds"]);
+        }
+        world.barrier()?;
+        assert_eq!(array.get_indexed(listed())?, Vec::from_iter(listed().map(code)));
+        array.with(|mut local| {
+            let mut rows = std::collections::BTreeSet::new();
+            local.for_each(|index, _| _ = rows.insert(index[0]));
+            assert!(rows.is_empty() || local.indices(0).eq(rows));
+        })
+    });
+}
+
+#[test]
+fn fetches_and_swaps_of_listed_elements_are_atomic() {
+    // More than one call holds.
+    const TICKETS: u64 = 5000;
+    everywhere(|world| {
+        let (array, ranks) = (world.array::<u64>([7]).build()?, world.size() as u64);
+        let tickets = array.fetch(Add, (0..TICKETS).map(|_| (6, 1)))?;
+        assert!(tickets.is_sorted());
+        let mut all = world.allgather(&tickets)?;
+        all.sort();
+        assert!(all.into_iter().eq(0..TICKETS * ranks));
+
+        let seen = array.compare_swap([(0, 0, world.rank() as u64 + 1)])?;
+        assert_eq!(world.allreduce_one(u64::from(seen == [0]), Sum)?, 1);
+        assert_refused(array.fetch(transport::AtomicOp::Load, [(0, 0)]), &["cannot fetch"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_closure_is_applied_at_each_owner() {
+    everywhere(|world| {
+        let mut array = world.array::<u64>([41]).distribution([Cyclic]).build()?;
+        array.apply((0..41).map(|at| (at, at as u8)), |place, cell, at| {
+            assert_eq!(usize::from(at), place * world.size() + world.rank());
+            *cell += u64::from(at);
+        })?;
+        assert!(array.gather(0..41)?.into_iter().eq((0..41).map(|at| at * world.size() as u64)));
+        Ok(())
+    });
+}

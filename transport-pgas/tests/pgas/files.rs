@@ -109,3 +109,20 @@ fn a_truncated_or_foreign_file_names_its_cause_on_all_ranks_and_changes_nothing(
         });
     }
 }
+
+#[test]
+fn a_type_that_only_numpy_knows_is_saved_under_its_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("complex.npy");
+    on("shm").test(3, |world| {
+        let [saved, mut loaded] = [(); 2].map(|()| world.array::<[f64; 2]>([5]).build().unwrap());
+        saved.with(|mut local| local.for_each(|at, cell| *cell = [at[0] as f64, -1.0]))?;
+        world.barrier()?;
+        assert_refused(saved.save_as(&path, "c8"), &["c8"]);
+        saved.save_as(&path, "c16")?;
+        assert_refused(loaded.load_as(&path, "f16"), &["c16", "f16"]);
+        loaded.load_as(&path, "c16")?;
+        assert_eq!(loaded.get_indexed([4])?, [[4.0, -1.0]]);
+        Ok(())
+    });
+}

@@ -90,7 +90,7 @@ impl Opening {
     }
 }
 
-/// [`Loan::finish_after`] the request that `start` makes. If that gives `true`, it stands for the
+/// [`Loan::finish_when`] the request that `start` makes has ended. If that gives `true`, it stands for the
 /// agreement to leave, and the region reopens at once.
 ///
 /// A member that hears of that first may send operations here. So from this call on, the part is

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Checks of whole jobs, for the scripts beside this file to source. A failed check prints the job's
+# Checks of whole jobs, for other scripts to source. A failed check prints the job's
 # output and the script goes on, to exit with status 1 at its end.
 
-scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+scripts=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 PATH=$PATH:/usr/sbin:/sbin
 conda=$(realpath -m "$scripts/../target/conda")
 failures=0
@@ -13,8 +13,8 @@ failures=0
 isolate() {
     if ! is_isolated; then
         # shellcheck disable=SC2086 # a list of names
-        "$scripts/install" iproute2 $1
-        JOBS_ISOLATED=$0 exec "$scripts/isolated" \
+        "$scripts/support/install" iproute2 $1
+        JOBS_ISOLATED=$0 exec "$scripts/support/isolated" \
             unshare --mount --uts --ipc --pid --fork --kill-child --mount-proc "$0" "${@:2}"
     fi
     mount -t tmpfs tmpfs /run
