@@ -221,7 +221,7 @@ fn listed_elements_are_read_and_written_in_the_order_given() {
             let twice = listed().map(|it| (it, 1)).chain(listed().map(|it| (it, code(it))));
             array.put_indexed(twice)?;
             let beyond = listed().chain([array.shape()]).map(|index| (index, 0));
-            assert_refused(array.put_indexed(beyond), &["out of bounds"]);
+            assert_refused(array.put_indexed(beyond), &["out of the bounds"]);
         }
         world.barrier()?;
         assert_eq!(array.get_indexed(listed())?, Vec::from_iter(listed().map(code)));

@@ -5,6 +5,7 @@ use std::{
     cell::Cell,
     collections::VecDeque,
     sync::atomic::{AtomicIsize, Ordering::Relaxed},
+    time::Duration,
 };
 
 use transport::{Result, prelude::*};
@@ -56,6 +57,10 @@ fn peak_of_flood(count: usize, hops: usize) -> isize {
         world.finish(|| {
             let mut calls = VecDeque::new();
             for at in 0..count {
+                // Queues fill only behind a rank that pauses, and the short run must fill them too.
+                if at < 10_000 && at % 2000 == world.rank() * 500 {
+                    std::thread::sleep(Duration::from_millis(40));
+                }
                 add.send(0, [1; 200])?;
                 calls.extend((at % 10 == 0).then(|| add.call(0, [])));
                 calls.drain(..calls.len().saturating_sub(500)).try_for_each(|call| call.wait())?;
