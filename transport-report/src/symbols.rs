@@ -12,8 +12,8 @@ use std::{
 
 use transport_core::backend::lock;
 
-/// Those of Rust's newer mangling, and of the C functions of our libraries.
-const PREFIXES: [&str; 4] = ["_R", "transport_", "shmem_", "pshmem_"];
+/// Those of Rust's newer mangling and its runtime, and of the C functions of our libraries.
+const PREFIXES: [&str; 5] = ["_R", "__rust_", "transport_", "shmem_", "pshmem_"];
 
 /// Where the innermost call into this library returns to, or 0. It unwinds the stack.
 pub fn return_address() -> usize {
@@ -33,9 +33,9 @@ pub fn return_address() -> usize {
 
 /// A program that is linked statically shares this library's module, so names must tell.
 fn is_ours(address: usize) -> bool {
-    let base = |address| module(address).map(|(_, base)| base);
-    let mut is_ours = base(address) == base((is_ours as fn(usize) -> bool as *const ()).addr());
-    if is_ours {
+    let ours = module((is_ours as fn(usize) -> bool as *const ()).addr());
+    let mut is_ours = module(address) == ours;
+    if is_ours && !ours.is_some_and(|(name, _)| name.starts_with("libtransport")) {
         // The last symbol is the function that the others were inlined into.
         backtrace::resolve(as_pointer(address), |symbol| {
             let name = symbol.name().and_then(|name| name.as_str()).unwrap_or_default();
@@ -96,7 +96,9 @@ fn module(address: usize) -> Option<(String, usize)> {
 #[test]
 fn a_name_tells_our_functions_from_the_programs() {
     let method = "_ZN4core6caller30_$LT$impl$u20$core..Engine$GT$9call_site17h0123456789abcdefE";
-    for ours in [method, &format!("{method}.llvm.42"), "_RNvC4core3put", "pshmem_long_p"] {
+    for ours in
+        [method, &format!("{method}.llvm.42"), "_RNvC4core3put", "__rust_try", "pshmem_long_p"]
+    {
         assert!(is_our_name(ours), "{ours}");
     }
     for theirs in ["main", "step.constprop.0", "_ZN6solver4stepEv"] {
