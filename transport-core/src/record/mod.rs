@@ -1,6 +1,6 @@
 //! Where the user's calls come from, and what they cost. `transport` does not export this.
 //!
-//! A call that may wait marks its thread with its [`Caller`], for warnings and errors to name. With
+//! A call that may wait marks its thread with its `Caller`, for warnings and errors to name. With
 //! `TRANSPORT_REPORT` or `TRANSPORT_TRACE` it is also counted and timed in that thread's log.
 //! Operations are then not inlined, but take the same routes.
 
