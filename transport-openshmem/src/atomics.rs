@@ -44,7 +44,7 @@ macro_rules! words {
             operand: $type,
             expected: $type,
         ) -> $type {
-            routine.run(#[inline(always)] || run(locate(context, address, pe)?, op, [operand, expected]))
+            routine.run(#[inline(always)] || run(prepare(context, address, pe, op)?, op, [operand, expected]))
         }
 
         #[unsafe(no_mangle)]
@@ -61,7 +61,7 @@ macro_rules! words {
             routine.run(|| {
                 // SAFETY: the caller's promise.
                 let old = &mut unsafe { output(old, 1) }?[0];
-                start(locate(context, address, pe)?, op, [operand, expected], old)
+                start(prepare(context, address, pe, op)?, op, [operand, expected], old)
             });
         }
     )*};
@@ -73,8 +73,14 @@ words! {
 }
 
 #[inline(always)]
-fn locate<T>(context: ContextHandle, address: *mut T, pe: c_int) -> Result<Target<'static>> {
+fn prepare<T>(
+    context: ContextHandle,
+    address: *mut T,
+    pe: c_int,
+    op: c_int,
+) -> Result<Target<'static>> {
     let context = context.get()?;
+    context.before_atomic(op & FETCHES != 0)?;
     context.locate_cells(address, 1, context.world_pe(pe)?)
 }
 

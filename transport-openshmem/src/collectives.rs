@@ -27,13 +27,7 @@ extern "C" fn transport_shmem_barrier(routine: Routine, team: TeamHandle) {
 
 #[unsafe(no_mangle)]
 extern "C" fn transport_shmem_sync(routine: Routine, team: TeamHandle) {
-    routine.with(|library| {
-        // Programs count on a write having left by now, as it has where nothing is batched.
-        if library.default.is_batching {
-            library.default.quiet()?;
-        }
-        team.get()?.sync()
-    });
+    routine.run(|| team.get()?.sync());
 }
 
 /// The deprecated form leaves the root's `dest` alone.

@@ -54,6 +54,7 @@ pub(crate) struct Context {
     pub(crate) team: Option<(TeamHandle, Team)>,
     pes: usize,
     pub(crate) is_batching: bool,
+    has_batched_atomics: AtomicBool,
     /// Then a fence of the CPU completes everything. A report must see each flush, so never with one.
     is_all_mapped: AtomicBool,
 }
@@ -81,6 +82,7 @@ impl Context {
             pes: team.as_ref().map_or(world.size(), |(_, team)| team.size()),
             team,
             is_batching,
+            has_batched_atomics: false.into(),
             is_all_mapped: (!sites::is_recording()).into(),
         })
     }
@@ -136,6 +138,16 @@ impl Context {
                  nor a writable global or static variable of the executable"
             ),
         })
+    }
+
+    /// Programs count on a fetch seeing their earlier atomics, as it does where nothing is batched.
+    #[inline(always)]
+    pub(crate) fn before_atomic(&self, fetches: bool) -> Result<()> {
+        if !self.is_batching || self.has_batched_atomics.load(Relaxed) != fetches {
+            return Ok(());
+        }
+        self.has_batched_atomics.store(!fetches, Relaxed);
+        if fetches { self.quiet() } else { Ok(()) }
     }
 
     #[inline(always)]

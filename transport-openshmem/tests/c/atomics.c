@@ -73,11 +73,10 @@ static void locks_exclude(void) {
     CHECK(me > 0 || (counts[0] == 30 * pes && counts[1] == 30 * pes));
 }
 
-/* The specification asks for a quiet here, but programs get by without one elsewhere. */
-static void a_sync_leaves_no_update_in_a_batch(void) {
+/* The specification asks for a fence here, but programs get by without one elsewhere. */
+static void a_fetch_overtakes_no_batched_update(void) {
     static long count;
     for (long i = 0; i < 50; i++) {
-        shmem_sync_all();
         CHECK(shmem_long_atomic_fetch(&count, right) == i);
         shmem_long_atomic_inc(&count, right);
     }
@@ -108,7 +107,7 @@ void test_atomics(void) {
     AMO_TYPES(RUN, standard)
     BITWISE_TYPES(BITWISE, )
     AMO_TYPES(DEPRECATED, )
-    a_sync_leaves_no_update_in_a_batch();
+    a_fetch_overtakes_no_batched_update();
     locks_exclude();
     threads_count_while_the_heap_changes();
 }
