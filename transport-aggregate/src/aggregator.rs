@@ -13,9 +13,10 @@ use std::{
 use transport_core::{
     Error, Result, Team,
     backend::{lock, warn},
-    extend::{self, Channel, Progress},
+    extend::{self, Channel},
     phase::Opening,
     record,
+    runtime::{self, Progress},
 };
 
 use crate::{
@@ -152,7 +153,7 @@ impl Aggregator {
             drain.map_or(Ok(()), |(drain, ending)| drain.drain(ending))?;
             self.with(|router| ready(router))
         };
-        extend::wait(self.team(), call, is_ready, self.progress())
+        runtime::wait(self.team(), call, is_ready, self.progress())
     }
 
     /// Blocks until pushers may start on another buffer.
@@ -211,7 +212,7 @@ impl Aggregator {
             };
             // A future does not know who awaits it, so its warnings name where the channel was opened.
             let waiting = record::as_opener(self.channel.sender(), || {
-                extend::wait_async(self.team(), call, may_be_ready, self.progress())
+                runtime::wait_async(self.team(), call, may_be_ready, self.progress())
             });
             waiting.await?;
         }
@@ -308,6 +309,6 @@ pub(crate) fn block_on<T>(
     };
     // The requests time out by themselves, and know whom they wait for.
     let mut steps = 0..;
-    extend::wait(team, call, ready, || Progress::new(steps.next().unwrap_or(0), None))?;
+    runtime::wait(team, call, ready, || Progress::new(steps.next().unwrap_or(0), None))?;
     output.ok_or_else(|| Error::Protocol(format!("{call} ended without a result")))
 }

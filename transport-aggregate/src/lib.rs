@@ -1,28 +1,6 @@
-//! Aggregation: write the plain loop of tiny remote updates, and get the strategy that suits the
-//! network.
+//! Aggregation. Programs use it as `transport::aggregate`.
 //!
-//! - [`Aggregate`] opens a phase on a region: atomic updates and assignments ([`Phase`]), reads
-//!   ([`Gather`]), or a closure of your own at the owner ([`Apply`]).
-//! - [`Exchange`] carries items of any plain type between all ranks.
-//! - [`Layout`] maps a global index to its owner.
-//! - [`Options`], the [`SETTINGS`] and a [`Profile`] override the [`Choice`] that is made otherwise.
-//!
-//! ```
-//! use transport_aggregate::Aggregate;
-//! use transport_core::{Add, Atomics, Result};
-//!
-//! fn count(counts: &mut Atomics<u64>, keys: &[(usize, usize)]) -> Result<()> {
-//!     let phase = counts.aggregate(Add)?;
-//!     let mut updates = phase.pusher();
-//!     for &(rank, index) in keys {
-//!         updates.push(rank, index, 1)?;
-//!     }
-//!     drop(updates);
-//!     phase.finish()
-//! }
-//! ```
-//!
-//! Inside, pushers fill buffers of their own without a lock (`push`). Full buffers go to a state
+//! Pushers fill buffers of their own without a lock (`push`). Full buffers go to a state
 //! machine that routes them, bounds them by credits and detects the end of a round, and that reads
 //! no socket or clock (`protocol`). An `aggregator` ties it to a channel of the team. What arrives
 //! is applied by any wait (`owner`), or kept for the user's closure (`rx_buffer`, `receiver`).
@@ -49,7 +27,7 @@ pub use layout::Layout;
 pub use phase::{Aggregate, Apply, Array, Gather, Opener, Phase};
 pub use push::{Fetcher, Pusher, Reader};
 
-/// For `transport-pgas` alone. It may change in any release.
+/// For `transport-pgas` alone. `transport` does not export this.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{

@@ -1,4 +1,4 @@
-//! What remote calls need of the core. `transport` does not export this.
+//! What aggregation, calls and arrays need of the core. `transport` does not export this.
 
 use std::{
     any::Any,
@@ -9,16 +9,20 @@ use std::{
     },
 };
 
-pub use crate::engine::{WaitsForbidden, check_may_wait, forbid_waits, may_wait};
 use crate::{
     backend::lock,
     collective::Signature,
     engine::{Engine, Task},
     error::{Error, Result},
-    extend::Shared,
+    extend::{Shared, waiting},
+    record::Kind,
     region::{Element, Region},
     request::{Outcome, Request},
     team::Team,
+};
+pub use crate::{
+    engine::{Progress, WaitsForbidden, check_may_wait, forbid_waits, may_wait},
+    team::neighbours::neighbour_alltoall,
 };
 
 /// Ends a [`Request`]. Dropping it unfulfilled gives the request the world's failure.
@@ -81,6 +85,32 @@ pub fn agree(
 ) -> Result<()> {
     // The ending keeps it from passing for a call that memory safety rests on.
     team.agree(Signature::new(call).detail(format_args!("{detail} (remote calls)")), vote, bits)
+}
+
+/// [`until`](crate::extend::until) for a wait that may last as long as it keeps getting on. `progress` is asked now and
+/// then, and its peer is a member of `team`.
+#[track_caller]
+pub fn wait(
+    team: &Team,
+    call: &'static str,
+    ready: impl FnMut() -> Result<bool>,
+    progress: impl FnMut() -> Progress,
+) -> Result<()> {
+    let _call = team.engine().enter(call, Kind::Other);
+    team.engine().block_on(waiting(team, call, ready, progress))
+}
+
+/// [`wait`], on the terms of [`until_async`](crate::extend::until_async).
+#[track_caller]
+pub fn wait_async(
+    team: &Team,
+    call: &'static str,
+    ready: impl FnMut() -> Result<bool> + Send + 'static,
+    progress: impl FnMut() -> Progress + Send + 'static,
+) -> Request<()> {
+    let _call = team.engine().enter(call, Kind::Other);
+    let own = team.clone();
+    Request::start(team.engine(), async move { waiting(&own, call, ready, progress).await })
 }
 
 /// Writes to this rank's part with the CPU, so it never waits and needs no flush.

@@ -33,7 +33,6 @@ mod wireup;
 
 pub use builder::Builder;
 pub use start::start_backend;
-pub use transport_aggregate as aggregate;
 pub use transport_core::{
     Add, And, AtomicOp, Atomics, Bytewise, Context, ContextOptions, Counters, Element, Error,
     Exclusive, Key, LogicalAnd, LogicalOr, LogicalXor, Max, Message, Min, Nbi, Number, OneSided,
@@ -69,6 +68,37 @@ pub use transport_pgas as pgas;
 pub use self::marker_traits::*;
 mod marker_traits {
     pub use transport_core::{Pod, Zeroable};
+}
+
+/// Aggregation: write the plain loop of tiny remote updates, and get the strategy that suits the
+/// network.
+///
+/// - [`Aggregate`](aggregate::Aggregate) opens a phase on a region: atomic updates, assignments,
+///   reads, or a closure of your own at the owner.
+/// - [`Exchange`](aggregate::Exchange) carries items of any plain type between all ranks.
+/// - [`Layout`](aggregate::Layout) maps a global index to its owner.
+/// - [`Options`](aggregate::Options), the [`SETTINGS`](aggregate::SETTINGS) and a
+///   [`Profile`](aggregate::Profile) override the [`Choice`](aggregate::Choice) that is made otherwise.
+///
+/// ```
+/// use transport::{Result, prelude::*};
+///
+/// fn count(counts: &mut Atomics<u64>, keys: &[(usize, usize)]) -> Result<()> {
+///     let phase = counts.aggregate(Add)?;
+///     let mut updates = phase.pusher();
+///     for &(rank, index) in keys {
+///         updates.push(rank, index, 1)?;
+///     }
+///     drop(updates);
+///     phase.finish()
+/// }
+/// ```
+pub mod aggregate {
+    pub use transport_aggregate::{
+        Aggregate, Apply, Array, Choice, Exchange, Fetcher, Gather, Kind, Layout, Mode, Opener,
+        Options, Outbox, Phase, Profile, Pusher, Reader, Round, SETTINGS, Strategy, Tuned,
+        check_settings, choices,
+    };
 }
 
 /// What most programs need.

@@ -16,7 +16,7 @@ from typing import Any
 ACCEPTED: set[str] = set()
 
 ROOTS = ["transport", "transport_conformance"]
-PARTS = ["transport_core", "transport_aggregate"]
+PARTS = ["transport_core", "transport_aggregate", "transport_pgas"]
 # Fields that change without changing what a caller can write.
 NOISE = {"id", "has_body", "is_const", "value", "expr", "impls", "implementations", "is_stripped"}
 
@@ -27,9 +27,7 @@ class Api:
     """Every public path under the roots, with a description of the item that it leads to."""
 
     def __init__(self, folder: Path):
-        self.crates = {
-            name: json.loads((folder / f"{name}.json").read_text()) for name in ROOTS + PARTS
-        }
+        self.crates = {file.stem: json.loads(file.read_text()) for file in folder.glob("*.json")}
         self.definitions = {
             (tuple(summary["path"]), summary["kind"]): (crate, crate["index"][key])
             for crate in self.crates.values()

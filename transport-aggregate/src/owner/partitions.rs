@@ -61,6 +61,7 @@ impl<A: Action> Partitions<A> {
         // An odd number of lines keeps the lists' ends in different sets of the cache.
         self.room = ((self.budget / record / partitions / LINE - 1) | 1) * LINE;
         let places = self.room * partitions;
+        // The old lists go first, to keep within the budget.
         self.offsets = Vec::new();
         self.offsets = vec![0; places];
         self.operands = uniform.map_or_else(|| vec![A::Operand::zeroed(); places], |it| vec![it]);

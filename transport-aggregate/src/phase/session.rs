@@ -5,11 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use transport_core::{
-    Element, Request,
-    extend::{self, Loan},
-    phase,
-};
+use transport_core::{Element, Request, extend::Loan, phase, runtime};
 
 use crate::{Choice, aggregator::Aggregator, protocol::Router, push::Bounds};
 
@@ -61,7 +57,7 @@ fn end_last_round(aggregator: &Arc<Aggregator>) -> Request<bool> {
         own.close();
         Ok(true)
     };
-    extend::wait_async(aggregator.team(), "finish", ready, aggregator.progress())
+    runtime::wait_async(aggregator.team(), "finish", ready, aggregator.progress())
         .map(move |()| is_unanimous.load(Relaxed))
 }
 

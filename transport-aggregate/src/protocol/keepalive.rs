@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use transport_core::{Result, extend::Progress};
+use transport_core::{Result, runtime::Progress};
 
 use super::{Header, MessageKind, Network, Router};
 

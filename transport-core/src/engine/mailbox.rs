@@ -21,6 +21,7 @@ pub(crate) enum Stream {
     Agreement,
     Collective,
     Tagged,
+    Neighbours,
 }
 
 impl Stream {
@@ -41,7 +42,7 @@ pub(crate) struct QueuedMessage {
 pub(crate) struct Mailbox {
     /// Messages that have yet to arrive in full, by their source and number.
     partial: HashMap<(usize, u64), (Header, Vec<u8>)>,
-    /// The messages of collectives, by their source.
+    /// All but the user's own messages, by their source.
     queues: HashMap<(ObjectId, usize), VecDeque<QueuedMessage>>,
     pub(crate) tagged: Matching,
     has_warned: bool,
@@ -73,8 +74,27 @@ impl Mailbox {
 
     /// Takes the oldest message of a collective from `source`.
     pub(crate) fn take(&mut self, address: ObjectId, source: usize) -> Option<QueuedMessage> {
+        self.take_first(address, source, |_| true)
+    }
+
+    /// The same among those with `tag`.
+    pub(crate) fn take_with_tag(
+        &mut self,
+        address: ObjectId,
+        source: usize,
+        tag: u64,
+    ) -> Option<QueuedMessage> {
+        self.take_first(address, source, |message| message.tag == tag)
+    }
+
+    fn take_first(
+        &mut self,
+        address: ObjectId,
+        source: usize,
+        is_wanted: impl Fn(&QueuedMessage) -> bool,
+    ) -> Option<QueuedMessage> {
         let queue = self.queues.get_mut(&(address, source))?;
-        let message = queue.pop_front();
+        let message = queue.remove(queue.iter().position(is_wanted)?);
         if queue.is_empty() {
             self.queues.remove(&(address, source));
         }

@@ -15,13 +15,14 @@ pub use owner::{Cells, Lent, Loan, Shared, prefetch};
 use crate::{
     backend::{Work, lock},
     collective::Signature,
+    engine::Progress,
     error::Result,
     record::Kind,
     request::Request,
     team::Team,
 };
 pub use crate::{
-    engine::{Handler, Progress, Sender},
+    engine::{Handler, Sender},
     free_list::FreeList,
     record::Binding,
     sys::available_memory,
@@ -53,32 +54,6 @@ pub fn until_async(
     Request::start(team.engine(), async move { waiting_for(&own, call, peer, ready).await })
 }
 
-/// [`until`] for a wait that may last as long as it keeps getting on. `progress` is asked now and
-/// then, and its peer is a member of `team`.
-#[track_caller]
-pub fn wait(
-    team: &Team,
-    call: &'static str,
-    ready: impl FnMut() -> Result<bool>,
-    progress: impl FnMut() -> Progress,
-) -> Result<()> {
-    let _call = team.engine().enter(call, Kind::Other);
-    team.engine().block_on(waiting(team, call, ready, progress))
-}
-
-/// [`wait`], on the terms of [`until_async`].
-#[track_caller]
-pub fn wait_async(
-    team: &Team,
-    call: &'static str,
-    ready: impl FnMut() -> Result<bool> + Send + 'static,
-    progress: impl FnMut() -> Progress + Send + 'static,
-) -> Request<()> {
-    let _call = team.engine().enter(call, Kind::Other);
-    let own = team.clone();
-    Request::start(team.engine(), async move { waiting(&own, call, ready, progress).await })
-}
-
 async fn waiting_for(
     team: &Team,
     call: &'static str,
@@ -89,7 +64,7 @@ async fn waiting_for(
     waiting(team, call, ready, || Progress::new(0, peer)).await
 }
 
-async fn waiting(
+pub(crate) async fn waiting(
     team: &Team,
     call: &'static str,
     ready: impl FnMut() -> Result<bool>,

@@ -45,7 +45,7 @@ impl Team {
                 engine.call("send").until_sent(peer, || Ok(engine.has_sent(peer, number))),
             )
         })?;
-        engine.block_on(self.sent(peer, 0))
+        engine.block_on(self.sent("send", peer, 0))
     }
 
     /// [`send`](Self::send), without blocking. The data is copied at once.
@@ -53,14 +53,26 @@ impl Team {
     pub fn send_async<T: Value>(&self, rank: usize, tag: u64, data: &[T]) -> Request<()> {
         let _call = self.engine().enter("send_async", Kind::Other);
         Request::checked(|| {
-            let (team, engine, peer) = (self.clone(), self.engine(), self.0.rank_of(rank)?);
-            engine.alive()?;
-            self.record_send(peer, size_of_val(data));
-            let mut pieces = engine.pieces(Stream::Tagged.of(self.0.id), tag, bytes_of(data));
-            let last =
-                pieces.try_fold(0, |_, (header, piece)| engine.post(peer, header, [piece, &[]]))?;
-            Ok(Request::start(engine, async move { team.sent(peer, last).await }))
+            let (peer, last) = self.post(Stream::Tagged, rank, tag, bytes_of(data))?;
+            let team = self.clone();
+            Ok(Request::start(self.engine(), async move { team.sent("send", peer, last).await }))
         })
+    }
+
+    /// Sends a message, or queues a copy. Returns the world rank, and the number of the last piece.
+    pub(super) fn post(
+        &self,
+        stream: Stream,
+        rank: usize,
+        tag: u64,
+        bytes: &[u8],
+    ) -> Result<(usize, u64)> {
+        let (engine, peer) = (self.engine(), self.0.rank_of(rank)?);
+        engine.alive()?;
+        self.record_send(peer, bytes.len());
+        let mut pieces = engine.pieces(stream.of(self.0.id), tag, bytes);
+        let last = pieces.try_fold(0, |_, (header, piece)| engine.post(peer, header, [piece, &[]]));
+        Ok((peer, last?))
     }
 
     fn record_send(&self, peer: usize, bytes: usize) {
@@ -68,10 +80,10 @@ impl Team {
         self.engine().record(|figures| figures.add(Route::Owner, target, bytes));
     }
 
-    async fn sent(&self, peer: usize, number: u64) -> Result<()> {
+    pub(super) async fn sent(&self, call: &'static str, peer: usize, number: u64) -> Result<()> {
         let engine = self.engine();
         let gone = || Ok(engine.has_sent(peer, number) && !engine.is_sending(peer));
-        engine.call("send").until_sent(peer, gone).await
+        engine.call(call).until_sent(peer, gone).await
     }
 
     /// Waits for a message under `tag`, from the member `from` or else from any.

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod messages;
+pub(crate) mod neighbours;
 mod reductions;
 mod subteam;
 

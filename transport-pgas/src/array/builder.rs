@@ -9,7 +9,7 @@ use super::{
     axis::Axis,
     cells::Cells,
     geometry::{Geometry, default_grid},
-    halos::Halos,
+    halos::Neighbours,
     slices,
 };
 use crate::{
@@ -72,8 +72,8 @@ impl<'a, T: Element> ArrayBuilder<'a, T> {
         let geometry = geometry?;
         let block = geometry.block(team.rank());
         let serve = slices::serve(&cells, block.clone())?;
-        let halos = Halos::new(team, &geometry, &block)?;
-        Ok(Array { cells, serve, geometry, block, halos })
+        let neighbours = Neighbours::of(&geometry, &block);
+        Ok(Array { cells, serve, geometry, block, neighbours })
     }
 
     fn geometry(&self) -> Result<Geometry> {

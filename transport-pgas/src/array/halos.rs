@@ -1,14 +1,13 @@
 //! Filling halos from the neighbouring blocks.
 //!
 //! Dimensions go one after the other, and a face includes the halos of the earlier ones, which
-//! fills the corners. A face lands in one of two buffers in turn. Its sender has had the neighbour's
-//! previous face by then, which left after the same buffer was last read. So nobody asks for room.
+//! fills the corners. A face is a message, which crosses the network once. A put with a signal would
+//! take two round trips on a library that has no fence.
 
 use std::ops::Range;
 
-use transport_core::{
-    AtomicOp, Atomics, Element, Error, Ops, Region, Result, Team, record, runtime,
-};
+use bytemuck::{cast_slice, cast_slice_mut};
+use transport_core::{Element, Error, Result, record, runtime};
 
 use super::{
     Array,
@@ -16,31 +15,13 @@ use super::{
     geometry::{Block, Geometry},
 };
 
-pub(super) struct Halos<T> {
-    /// For each dimension that is cut, those that this rank has.
-    neighbours: Vec<Vec<Neighbour<T>>>,
-    /// For each buffer, the last step whose face has landed there.
-    signals: Atomics<u64>,
-    step: u64,
-    face: Vec<T>,
-}
-
-struct Neighbour<T> {
-    rank: usize,
-    /// In a context of its own, so that a signal to one neighbour does not hold up the next.
-    buffers: Region<T>,
-    /// The places that it needs, and those that it fills.
-    edge: Vec<Range<usize>>,
-    halo: Vec<Range<usize>>,
-    /// Its two buffers for this rank, and this rank's for it.
-    there: [Buffer; 2],
-    here: [Buffer; 2],
-}
-
-#[derive(Clone, Copy)]
-struct Buffer {
-    start: usize,
-    signal: usize,
+/// This rank's neighbours in one dimension.
+pub(super) struct Neighbours {
+    /// Each one's rank, and the face that is to go there or has come from there.
+    faces: Vec<(usize, Vec<u8>)>,
+    /// The places that each one needs, and those that it fills.
+    edges: Vec<Vec<Range<usize>>>,
+    halos: Vec<Vec<Range<usize>>>,
 }
 
 /// The places from `start` that are as wide as the halo in `dimension`.
@@ -51,44 +32,51 @@ fn face(block: &Block, dimension: usize, start: usize) -> Vec<Range<usize>> {
     places
 }
 
-impl<T: Element> Halos<T> {
-    /// Collective.
-    pub(super) fn new(team: &Team, geometry: &Geometry, block: &Block) -> Result<Option<Self>> {
-        let cut = Vec::from_iter((0..block.shape.len()).filter(|&it| geometry.axes[it].parts > 1));
-        let (largest, width) = (geometry.block(0), block.halo);
-        if largest.halo == 0 || cut.is_empty() {
-            return Ok(None);
-        }
-        // The same on every rank, so that a rank knows where its neighbours' buffers are.
-        let sizes = Vec::from_iter(cut.iter().map(|&it| volume(&face(&largest, it, 0))));
-        let buffers = team.region::<T>(4 * sizes.iter().sum::<usize>())?;
-        let signals = team.atomics(4 * cut.len(), Ops::STORE)?;
+impl Neighbours {
+    /// Those of each dimension in which `block` has any.
+    pub(super) fn of(geometry: &Geometry, block: &Block) -> Vec<Self> {
+        let cut =
+            (0..block.shape.len()).filter(|&it| block.halo > 0 && geometry.axes[it].parts > 1);
+        cut.map(|dimension| Self::along(dimension, geometry, block)).collect()
+    }
 
-        let neighbours = cut.iter().enumerate().map(|(number, &dimension)| {
-            let pair = |side: usize| {
-                [2 * side, 2 * side + 1].map(|it| Buffer {
-                    start: 4 * sizes[..number].iter().sum::<usize>() + it * sizes[number],
-                    signal: 4 * number + it,
-                })
-            };
-            let (part, len) = (block.parts[dimension], block.shape[dimension]);
-            let sides = [(part.wrapping_sub(1), width, 0), (part + 1, len, len + width)];
-            let sides = sides.into_iter().enumerate();
-            let sides = sides.filter(|(_, it)| len > 0 && it.0 < geometry.axes[dimension].parts);
-            Vec::from_iter(sides.map(|(side, (part, edge, halo))| {
+    fn along(dimension: usize, geometry: &Geometry, block: &Block) -> Self {
+        let (part, len, width) = (block.parts[dimension], block.shape[dimension], block.halo);
+        let mut all = Self { faces: Vec::new(), edges: Vec::new(), halos: Vec::new() };
+        for (part, edge, halo) in [(part.wrapping_sub(1), width, 0), (part + 1, len, len + width)] {
+            if part < geometry.axes[dimension].parts {
                 let mut parts = block.parts.clone();
                 parts[dimension] = part;
-                Neighbour {
-                    rank: geometry.rank(parts),
-                    buffers: buffers.in_context(&team.context()),
-                    edge: face(block, dimension, edge),
-                    halo: face(block, dimension, halo),
-                    there: pair(1 - side),
-                    here: pair(side),
-                }
-            }))
-        });
-        Ok(Some(Self { neighbours: neighbours.collect(), signals, step: 0, face: Vec::new() }))
+                all.faces.push((geometry.rank(parts), Vec::new()));
+                all.edges.push(face(block, dimension, edge));
+                all.halos.push(face(block, dimension, halo));
+            }
+        }
+        all
+    }
+
+    fn pack<T: Element>(&mut self, block: &Block, cells: &[T]) {
+        for ((_, face), edge) in self.faces.iter_mut().zip(&self.edges) {
+            face.clear();
+            block.for_each_run(edge, 0..volume(edge), |run| {
+                face.extend_from_slice(cast_slice(&cells[run]));
+            });
+        }
+    }
+
+    fn unpack<T: Element>(&self, block: &Block, cells: &mut [T]) -> Result<()> {
+        for ((rank, face), halo) in self.faces.iter().zip(&self.halos) {
+            if face.len() != volume(halo) * size_of::<T>() {
+                return Err(Error::Protocol(format!("rank {rank} sent a halo of another size")));
+            }
+            let mut rest = &face[..];
+            block.for_each_run(halo, 0..volume(halo), |run| {
+                let front;
+                (front, rest) = rest.split_at(run.len() * size_of::<T>());
+                cast_slice_mut(&mut cells[run]).copy_from_slice(front);
+            });
+        }
+        Ok(())
     }
 }
 
@@ -98,40 +86,17 @@ impl<T: Element> Array<T> {
     #[doc(alias("ghost cells", "update_ghosts"))]
     #[track_caller]
     pub fn exchange_halos(&mut self) -> Result<()> {
-        let _call = record::enter(self.team(), "exchange_halos");
+        const CALL: &str = "exchange_halos";
+        let _call = record::enter(self.team(), CALL);
         runtime::check_may_wait()?;
-        let Self { cells, block, geometry, halos, .. } = self;
-        let Some(Halos { neighbours, signals, step, face }) = halos else {
-            let none = || Error::Invalid("the array was built without a halo".into());
-            return (geometry.halo > 0).then_some(()).ok_or_else(none);
-        };
-        *step += 1;
-        let (step, turn, me) = (*step, (*step % 2) as usize, signals.team().rank());
-        for pair in neighbours {
-            for Neighbour { rank, buffers, edge, there, .. } in &*pair {
-                face.clear();
-                cells.state.with(|cells| {
-                    let cells = cells.as_mut_slice();
-                    block.for_each_run(edge, 0..volume(edge), |run| {
-                        face.extend_from_slice(&cells[run])
-                    });
-                })?;
-                let Buffer { start, signal } = there[turn];
-                buffers.put_signal(*rank, start, face, (signals, signal), AtomicOp::Store, step)?;
-            }
-            for Neighbour { buffers, halo, here, .. } in &*pair {
-                signals.wait_until(here[turn].signal, |landed| landed >= step)?;
-                buffers.get(me, here[turn].start, face)?;
-                cells.state.with(|cells| {
-                    let (cells, mut rest) = (cells.as_mut_slice(), &face[..]);
-                    block.for_each_run(halo, 0..face.len(), |run| {
-                        let front;
-                        (front, rest) = rest.split_at(run.len());
-                        cells[run].copy_from_slice(front);
-                    });
-                })?;
-            }
+        let Self { cells, block, geometry, neighbours, .. } = self;
+        if geometry.halo == 0 {
+            return Err(Error::Invalid("the array was built without a halo".into()));
         }
-        Ok(())
+        neighbours.iter_mut().try_for_each(|pair| {
+            cells.state.with(|cells| pair.pack(block, cells.as_mut_slice()))?;
+            runtime::neighbour_alltoall(cells.team(), CALL, cells.number as u64, &mut pair.faces)?;
+            cells.state.with(|cells| pair.unpack(block, cells.as_mut_slice()))?
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Distributed arrays.
 //!
 //! A rank's block is the state of an object, so only that rank touches it, and under a lock.
-//! `slices` and `indexed` reach it by calls, `batches` by aggregation phases, and `halos` through a region between.
+//! `slices` and `indexed` reach it by calls, `batches` by aggregation phases, and `halos` by messages.
 
 mod axis;
 mod batches;
@@ -28,7 +28,7 @@ use transport_core::{Element, Result, Team};
 use self::{
     cells::Cells,
     geometry::{Block, Geometry},
-    halos::Halos,
+    halos::Neighbours,
 };
 use crate::{Handler, Object, PlainVec};
 
@@ -42,8 +42,7 @@ pub struct Array<T> {
     serve: Handler<[u8], PlainVec<u8>>,
     geometry: Geometry,
     block: Block,
-    /// `None` if no rank has a neighbour.
-    halos: Option<Halos<T>>,
+    neighbours: Vec<Neighbours>,
 }
 
 impl<T: Element> Array<T> {

@@ -6,8 +6,7 @@ use slab::Slab;
 use transport_core::{
     Error, Request, Result,
     backend::lock,
-    extend::{self, Progress},
-    runtime::Promise,
+    runtime::{self, Progress, Promise},
 };
 
 use super::{Payload, dispatch::catch, runtime::Runtime};
@@ -102,7 +101,7 @@ impl Runtime {
             let calls = lock(&calls);
             Progress::new(calls.steps, calls.slots.iter().next().map(|(_, (rank, ..))| *rank))
         };
-        drop(extend::wait_async(&self.team, "call", move || Ok(watch.is_over()), progress));
+        drop(runtime::wait_async(&self.team, "call", move || Ok(watch.is_over()), progress));
     }
 }
 

@@ -162,6 +162,31 @@ fn halos_hold_the_neighbours_elements_of_the_same_step() {
 }
 
 #[test]
+fn long_faces_of_two_arrays_and_the_users_messages_do_not_mix() {
+    const WIDTH: usize = 20_000;
+    everywhere(|world| {
+        let (me, size) = (world.rank(), world.size());
+        let plate = || world.array::<usize>([size, WIDTH]).grid([size, 1]).halo(1).build();
+        let mut plates = [plate()?, plate()?];
+        (0..4).try_for_each(|tag| world.send((me + 1) % size, tag, &[tag]))?;
+        for (number, plate) in plates.iter_mut().enumerate() {
+            let value = |row: usize, column: usize| (number * size + row) * WIDTH + column;
+            plate.with(|mut local| local.for_each(|at, cell| *cell = value(at[0], at[1])))?;
+            plate.exchange_halos()?;
+            plate.with(|local| {
+                for row in me.saturating_sub(1)..size.min(me + 2) {
+                    assert!((0..WIDTH).all(|column| local[[row, column]] == value(row, column)));
+                }
+            })?;
+        }
+        for tag in 0..4 {
+            assert_eq!(world.receive(None, tag)?.values::<u64>()?, [tag]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn an_exchange_of_halos_does_not_wait_for_other_ranks() {
     on("sim:hostile").test(4, |world| {
         let mut array = world.array::<u8>(40).halo(1).build()?;

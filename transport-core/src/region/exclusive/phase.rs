@@ -90,8 +90,8 @@ impl Opening {
     }
 }
 
-/// [`Loan::finish_when`] the request that `start` makes has ended. If that gives `true`, it stands for the
-/// agreement to leave, and the region reopens at once.
+/// [`Loan::finish_when`] the request that `start` makes has ended. If that gives `true`, it
+/// stands for the agreement to leave, and the region reopens at once.
 ///
 /// A member that hears of that first may send operations here. So from this call on, the part is
 /// lent only for the length of each access.
