@@ -132,7 +132,7 @@ fn order_across_fence_and_flush(t: &Trial<'_>) -> Result<()> {
         if between == "fence" { cells.fence(to) } else { cells.flush(to) }?;
         second.1(2 * k + 1)?;
         cells.flush(to)?;
-        let what = format_args!("{}, a {between} and {}", first.0, second.0);
+        let what = format!("{}, a {between} and {}", first.0, second.0);
         t.equal(what, plain.get_one(to, LEN - 1)?, 2 * k + 1);
     }
     Ok(())

@@ -123,7 +123,7 @@ impl Messages {
     fn check(self, t: &Trial<'_>, received: impl Iterator<Item = Message>) {
         let mut next = vec![0; t.size()];
         for Message { source, bytes, .. } in received {
-            let what = format_args!("message {} of rank {source}", next[source]);
+            let what = format!("message {} of rank {source}", next[source]);
             t.same(what, &bytes, &self.bytes(source, next[source]));
             next[source] += 1;
         }
