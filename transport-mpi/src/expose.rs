@@ -103,12 +103,13 @@ impl Windows {
         }
         let willing = matches!(storage, Storage::Attach(_)) || self.fits(bytes, &team);
         let Some(locked) = self.teams.lock_to_create(&team, willing)? else { return Ok(None) };
-        let opened = locked.with_communicator(|comm| {
-            // SAFETY: the communicator is live, and the caller vouches for attached memory.
-            let mut tries =
-                ways.iter().map(|&way| unsafe { self.try_way(&locked, comm, way, bytes) });
-            tries.find_map(Result::transpose).transpose()
-        })?;
+        let comm = locked.hold_parent()?;
+        // SAFETY: the communicator is live, and the caller vouches for attached memory.
+        let mut tries = ways.iter().map(|&way| unsafe { self.try_way(&locked, comm, way, bytes) });
+        let opened = tries.find_map(Result::transpose).transpose()?;
+        if opened.is_none() {
+            locked.release_parent()?;
+        }
         drop(locked);
         // SAFETY: `sysconf` has no preconditions.
         let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };

@@ -6,6 +6,7 @@
 //! vote shows that every member holds its own.
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     ffi::c_int,
     hash::{DefaultHasher, Hash, Hasher},
     ptr,
@@ -61,7 +62,10 @@ pub(crate) struct Teams {
     pub(crate) receiver: Receiver,
     size: usize,
     vote_tags: u64,
-    /// Left by dropped groups, because a drop must not wait for the library's lock.
+    /// For each list of ranks that has windows, their communicator and their number. It changes only
+    /// under a [`TeamLock`] of those ranks, so they agree on it.
+    parents: Mutex<HashMap<Box<[usize]>, (Comm, usize)>>,
+    /// Communicators to free later, because a group's drop must not wait for the library's lock.
     retired: Mutex<Vec<Comm>>,
 }
 
@@ -84,7 +88,8 @@ impl Teams {
         drop(mpi);
         let (world, vote_tags) = (Guarded::new(world), (largest - FIRST_VOTE_TAG) as u64);
         let receiver = Receiver::new(messages);
-        Ok(Self { session, world, receiver, size, vote_tags, retired: Mutex::default() })
+        let (parents, retired) = Default::default();
+        Ok(Self { session, world, receiver, size, vote_tags, parents, retired })
     }
 
     #[inline]
@@ -163,7 +168,7 @@ impl Teams {
         }
     }
 
-    /// Takes back a group's communicator.
+    /// Takes back a communicator that is no longer used.
     pub(crate) fn retire(&self, comm: Comm) {
         lock(&self.retired).push(comm);
     }
@@ -172,7 +177,7 @@ impl Teams {
         self.world.with(self.library(), |mpi, _| {
             lock(&self.retired).drain(..).try_for_each(|mut comm| {
                 CONTEXTS.fetch_sub(1, SeqCst);
-                // SAFETY: its group has gone, with no collective under way.
+                // SAFETY: its group or its windows have gone, with no collective under way.
                 unsafe { call!(mpi, MPI_Comm_free(&mut comm.0)) }
             })
         })
@@ -216,18 +221,39 @@ impl TeamLock<'_> {
         })
     }
 
-    /// Lends `work` a communicator for the team.
-    pub(crate) fn with_communicator<R>(&self, work: impl FnOnce(Comm) -> Result<R>) -> Result<R> {
-        let Teams { world, size, .. } = self.teams;
+    /// The communicator to make a window from, until [`release_parent`](Self::release_parent).
+    ///
+    /// MPICH names a window after that communicator's context, which it gives out again once that
+    /// is freed. A later window would then get the operations of a live one.
+    pub(crate) fn hold_parent(&self) -> Result<Comm> {
+        let Teams { world, size, parents, .. } = self.teams;
         if self.team.ranks.iter().copied().eq(0..*size) {
-            return work(world.with(self.teams.library(), |_, world| Ok(*world))?);
+            return world.with(self.teams.library(), |_, world| Ok(*world));
         }
-        let mut comm = self.communicator()?;
-        let result = work(comm)?;
-        let mpi = self.teams.library().enter()?;
-        // SAFETY: it is ours, and a window does not need the communicator that it was made from.
-        unsafe { call!(mpi, MPI_Comm_free(&mut comm.0)) }?;
-        Ok(result)
+        let mut parents = lock(parents);
+        let (comm, windows) = match parents.entry(self.team.ranks.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let comm = self.communicator()?;
+                CONTEXTS.fetch_add(1, SeqCst);
+                entry.insert((comm, 0))
+            }
+        };
+        *windows += 1;
+        Ok(*comm)
+    }
+
+    /// Follows the freeing of a window, or a failure to make it.
+    pub(crate) fn release_parent(&self) -> Result<()> {
+        let mut parents = lock(&self.teams.parents);
+        let Some((comm, windows)) = parents.get_mut(&self.team.ranks) else { return Ok(()) };
+        *windows -= 1;
+        if *windows > 0 {
+            return Ok(());
+        }
+        self.teams.retire(*comm);
+        parents.remove(&self.team.ranks);
+        Ok(())
     }
 }
 

@@ -20,6 +20,7 @@ cases! {
     "team/pending-subteams" => pending_subteams,
     "team/bad-subteams" => bad_subteams,
     "team/independent" => independent,
+    "team/regions-stay-apart" => regions_stay_apart,
     "team/pending-creations" => pending_creations,
     "team/pending-releases" => pending_releases,
 }
@@ -49,6 +50,27 @@ fn split(t: &Trial<'_>) -> Result<()> {
     let team = t.split_async(t.rank() as u64 % 2, -(t.rank() as i64)).wait()?;
     let members: Vec<_> = (0..t.size()).rev().filter(|rank| rank % 2 == t.rank() % 2).collect();
     exercise(t, &team, &members)
+}
+
+/// Several live regions on teams that are not the world, each too large to share a segment.
+fn regions_stay_apart(t: &Trial<'_>) -> Result<()> {
+    const LEN: usize = 5000;
+    let teams = [t.split(0, -(t.rank() as i64))?, t.split(t.rank() as u64 / 2, 0)?];
+    let mut all = Vec::new();
+    for team in teams.iter().chain(&teams) {
+        all.push(team.atomics::<usize>(LEN, Ops::ADD)?);
+        all.push(team.attach(vec![0_usize; LEN])?.atomics(Ops::ADD)?);
+    }
+    for (number, cells) in (1..).zip(&all) {
+        let right = (cells.team().rank() + 1) % cells.team().size();
+        cells.put_one(right, 0, number)?;
+        cells.add(right, 1, number)?;
+    }
+    t.barrier()?;
+    (1..).zip(&all).try_for_each(|(number, cells)| {
+        t.same(format_args!("region {number}"), &own(cells)?[..2], &[number; 2]);
+        Ok(())
+    })
 }
 
 /// Even ranks come first, so that the members of a node are not neighbours.

@@ -163,13 +163,13 @@ unsafe impl Window for MpiWindow {
         for entry in epoch.requests.entries() {
             library.wait_until("closing a region", None, || entry.test(&library.enter()?))?;
         }
-        let _locked = self.teams.lock_team(&self.team, true)?;
+        let locked = self.teams.lock_team(&self.team, true)?;
         // SAFETY: every member frees the window under this lock, which completes what was staged.
         unsafe {
             free(&library.enter()?, &mut epoch.handle)?;
             epoch.stage.into_iter().for_each(|stage| stage.free());
         }
         CONTEXTS.fetch_sub(1, SeqCst);
-        Ok(())
+        locked.map_or(Ok(()), |locked| locked.release_parent())
     }
 }
