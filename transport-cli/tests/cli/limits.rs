@@ -2,7 +2,10 @@
 
 use std::{
     fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
     process::Command,
 };
 
@@ -80,6 +83,8 @@ fn the_launcher_names_its_own_limits() {
     fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
     let binary = directory.path().join("transport");
     assert!(Command::new("cp").arg(BINARY).arg(&binary).status().unwrap().success());
+    // The root of a user namespace does not own `/`, is limited, and can become no other user.
+    let is_real_root = fs::metadata("/").unwrap().uid() == rustix::process::geteuid().as_raw();
     let mut cases = vec![("--nofile=16", "shm", "ulimit -n"), ("--nproc=1", "shm", "ulimit -u")];
     if cfg!(feature = "mpi") {
         cases.push(("--fsize=0", "mpi", "ulimit -f"));
@@ -87,7 +92,7 @@ fn the_launcher_names_its_own_limits() {
     for (limit, backend, name) in cases {
         let mut command = Command::new("prlimit");
         command.arg(limit).arg(&binary).args(["run", "-n", "20", "--backend", backend, "true"]);
-        if rustix::process::geteuid().is_root() && name == "ulimit -u" {
+        if is_real_root && name == "ulimit -u" {
             command.uid(65534);
         }
         run(&mut command).with_status(1).saying(name);
