@@ -194,7 +194,7 @@ impl Router {
     pub(crate) fn submit(&mut self, digit: usize, buffer: Buffer) {
         let stage = self.entry();
         let digit = if self.direct { self.out.plan.grid.digit(stage, self.out.me) } else { digit };
-        self.out.stages[stage].enqueue(digit, buffer);
+        self.out.submit(stage, digit, buffer);
         (self.idle_polls, self.has_begun) = (0, true);
     }
 

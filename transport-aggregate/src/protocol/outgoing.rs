@@ -113,6 +113,22 @@ impl Outgoing {
         Self { stages: stages.collect(), pool, pending, pairs: Vec::new(), plan, me }
     }
 
+    /// Queues a pusher's buffer. Closures and handlers never wait, and may flush after each item. So
+    /// past the planned number of buffers, the contents join the last one if they fit. Requests do
+    /// not, since their answers must fit a buffer too.
+    pub(super) fn submit(&mut self, stage: usize, digit: usize, buffer: Buffer) {
+        let outgoing = &mut self.stages[stage];
+        let planned = Plan::queue_limit(outgoing.queues.len()) + outgoing.queues.len();
+        let may_join = outgoing.queued >= planned && !self.plan.has_replies();
+        match outgoing.queues[digit].full.back_mut() {
+            Some(last) if may_join && last.spare() >= buffer.len() => {
+                last.extend(buffer.filled());
+                self.pool.give(buffer);
+            }
+            _ => outgoing.enqueue(digit, buffer),
+        }
+    }
+
     pub(crate) fn longest_reply(&self) -> usize {
         self.plan.bytes - Label::SIZE - Label::TOKEN
     }

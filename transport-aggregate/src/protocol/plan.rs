@@ -124,7 +124,7 @@ impl Plan {
         self.grid.hops() * (1 + usize::from(self.has_replies()))
     }
 
-    fn has_replies(&self) -> bool {
+    pub(super) fn has_replies(&self) -> bool {
         self.item_size.answer > 0
     }
 
