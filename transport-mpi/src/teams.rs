@@ -55,6 +55,9 @@ impl From<Members<'_>> for Team {
     }
 }
 
+/// For each list of ranks that has windows, their communicator and their number.
+type Parents = HashMap<Box<[usize]>, (Comm, usize)>;
+
 /// What the teams of one world share.
 pub(crate) struct Teams {
     pub(crate) session: Arc<Shared>,
@@ -62,9 +65,8 @@ pub(crate) struct Teams {
     pub(crate) receiver: Receiver,
     size: usize,
     vote_tags: u64,
-    /// For each list of ranks that has windows, their communicator and their number. It changes only
-    /// under a [`TeamLock`] of those ranks, so they agree on it.
-    parents: Mutex<HashMap<Box<[usize]>, (Comm, usize)>>,
+    /// An entry changes only under a [`TeamLock`] of its ranks, so they agree on it.
+    parents: Mutex<Parents>,
     /// Communicators to free later, because a group's drop must not wait for the library's lock.
     retired: Mutex<Vec<Comm>>,
 }
