@@ -90,7 +90,7 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
         drop((old, new));
         t.reclaim()?;
         t.barrier()?;
-        footprints.extend(Footprint::now());
+        footprints.extend(Footprint::in_use());
         t.barrier()?;
     }
     require_no_leak(t, &footprints, (each, "regions"), LEN)
@@ -112,7 +112,7 @@ pub(super) fn many_teams(t: &Trial<'_>, each: usize, len: usize) -> Result<()> {
             t.watchdog.feed();
         }
         t.barrier()?;
-        footprints.extend(Footprint::now());
+        footprints.extend(Footprint::in_use());
         t.barrier()?;
     }
     require_no_leak(t, &footprints, (each, "teams"), len)

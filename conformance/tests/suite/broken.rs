@@ -41,6 +41,12 @@ fn a_leaked_descriptor() {
     wrong_answer(Fault::LeakedDescriptor, "resources/many-regions", "descriptors grew");
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn leaked_memory() {
+    wrong_answer(Fault::LeakedMemory, "resources/many-teams", "resident bytes grew");
+}
+
 /// The case fails on every rank's count, names a rank, and leaves a world that ends cleanly.
 #[track_caller]
 fn wrong_answer(fault: Fault, case: &str, words: &str) {

@@ -32,6 +32,7 @@ pub(crate) enum Fault {
     DirtyMemory,
     RoundedBase,
     LeakedDescriptor,
+    LeakedMemory,
     LostMessage,
     RepeatedMessage,
     CorruptMessage,

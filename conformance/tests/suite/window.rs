@@ -61,6 +61,9 @@ impl MockWindow {
         if fault == Fault::LeakedDescriptor {
             std::mem::forget(std::fs::File::open("/dev/null"));
         }
+        if fault == Fault::LeakedMemory {
+            std::hint::black_box(vec![1_u8; exposure.bytes].leak());
+        }
         let links = exposure.members.ranks.iter().map(|&rank| links[rank].clone()).collect();
         let attached = matches!(exposure.storage, Storage::Attach(_));
         let is_last = exposure.members.me + 1 == exposure.members.ranks.len();
