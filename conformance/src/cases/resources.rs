@@ -1,6 +1,6 @@
 //! Floods, regions that cannot be had, and leaks.
 
-use transport::{Ops, Result, Sum, aggregate::Exchange};
+use transport::{Ops, Or, Result, Sum, aggregate::Exchange};
 
 use crate::{
     footprint::Footprint,
@@ -19,6 +19,8 @@ cases! {
 
 /// How often a leak check repeats its work.
 const WAVES: usize = 4;
+/// How much more often, if memory grew each time.
+const CONFIRMING_WAVES: usize = 12;
 
 pub(super) const FLOOD: usize = 1_000_000;
 pub(super) const REGIONS: usize = 10_000;
@@ -67,8 +69,7 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
     const LEN: usize = 16 << 10;
     let (each, mut order) = (total / WAVES, fastrand::Rng::with_seed(t.rank() as u64));
     let batch = (t.capabilities().max_regions / 3).clamp(1, 50);
-    let mut footprints = Vec::new();
-    for _ in 0..WAVES {
+    require_no_leak(t, (each, "regions"), LEN, || {
         // A region lives until its last rank drops it, so the batches overlap by half.
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for number in 0..each {
@@ -88,19 +89,14 @@ pub(super) fn many_regions(t: &Trial<'_>, total: usize) -> Result<()> {
             }
         }
         drop((old, new));
-        t.reclaim()?;
-        t.barrier()?;
-        footprints.extend(Footprint::in_use());
-        t.barrier()?;
-    }
-    require_no_leak(t, &footprints, (each, "regions"), LEN)
+        t.reclaim()
+    })
 }
 
 /// Makes and drops `each` teams in a wave, with nested ones. They have regions of `len` bytes, an
 /// exchange, and a message that nobody receives.
 pub(super) fn many_teams(t: &Trial<'_>, each: usize, len: usize) -> Result<()> {
-    let mut footprints = Vec::new();
-    for _ in 0..WAVES {
+    require_no_leak(t, (each, "teams"), len, || {
         for number in 0..each {
             let outer = t.split((t.rank() % (1 + number % 2)) as u64, 0)?;
             let inner = outer.split(0, 0)?;
@@ -111,32 +107,54 @@ pub(super) fn many_teams(t: &Trial<'_>, each: usize, len: usize) -> Result<()> {
             inner.send(right, 0, &vec![1_u8; len])?;
             t.watchdog.feed();
         }
-        t.barrier()?;
-        footprints.extend(Footprint::in_use());
-        t.barrier()?;
-    }
-    require_no_leak(t, &footprints, (each, "teams"), len)
+        Ok(())
+    })
 }
 
-/// Each wave has made and dropped `each` things, of `len` bytes.
+/// Repeats `wave`, which makes and drops `each` things, of `len` bytes.
 fn require_no_leak(
     t: &Trial<'_>,
-    footprints: &[Footprint],
     (each, things): (usize, &str),
     len: usize,
+    mut wave: impl FnMut() -> Result<()>,
 ) -> Result<()> {
-    if footprints.len() < WAVES {
+    let mut repeat = |waves| -> Result<Vec<Footprint>> {
+        let mut footprints = Vec::new();
+        for _ in 0..waves {
+            wave()?;
+            t.barrier()?;
+            footprints.extend(Footprint::in_use());
+            t.barrier()?;
+        }
+        Ok(footprints)
+    };
+    let footprints = repeat(WAVES)?;
+    if t.allreduce_one(footprints.len() < WAVES, Or)? {
         return t.skip("this system does not say what a process holds");
     }
-    // A leak shows in every wave, unlike a pool that fills or another thread's work.
-    let leaks = |what: &str, measure: fn(&Footprint) -> usize, allowed: usize| {
+    // A leak shows in every wave, unlike another thread's work.
+    let steady_growth = |measure: fn(&Footprint) -> usize, allowed: usize| {
         let held: Vec<_> = footprints.iter().map(measure).collect();
-        let steady = held.windows(2).all(|pair| pair[1] > pair[0] + allowed);
-        t.require(!steady, format_args!("{what} grew with every {each} {things}: {held:?}"));
+        held.windows(2).all(|pair| pair[1] > pair[0] + allowed).then_some(held)
     };
-    leaks("descriptors", |held| held.descriptors, each / 8);
-    leaks("mappings", |held| held.mappings, each / 8 + 4);
-    leaks("resident bytes", |held| held.memory, each * len / 8 + (2 << 20));
+    let flag = |what, held: Option<Vec<usize>>| {
+        if let Some(held) = held {
+            t.flag(format_args!("{what} grew with every {each} {things}: {held:?}"));
+        }
+    };
+    flag("descriptors", steady_growth(|held| held.descriptors, each / 8));
+    flag("mappings", steady_growth(|held| held.mappings, each / 8 + 4));
+
+    // Pools and heaps may grow for a few waves too, but then they stop.
+    let allowed = each * len / 8 + (2 << 20);
+    let suspect = steady_growth(|held| held.memory, allowed);
+    if t.allreduce_one(suspect.is_some(), Or)? {
+        let later: Vec<_> = repeat(CONFIRMING_WAVES)?.iter().map(|held| held.memory).collect();
+        let limit = footprints[WAVES - 1].memory + allowed * CONFIRMING_WAVES / 2;
+        if later.last().is_none_or(|&last| last > limit) {
+            flag("resident bytes", suspect.map(|held| [held, later].concat()));
+        }
+    }
     Ok(())
 }
 

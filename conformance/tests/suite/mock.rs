@@ -33,6 +33,8 @@ pub(crate) enum Fault {
     RoundedBase,
     LeakedDescriptor,
     LeakedMemory,
+    /// No fault: it keeps the bytes of its first regions only.
+    FillingPool,
     LostMessage,
     RepeatedMessage,
     CorruptMessage,

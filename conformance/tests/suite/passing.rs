@@ -139,6 +139,11 @@ fn ten_thousand_regions_leak_nothing() {
 }
 
 #[test]
+fn a_pool_that_fills_is_no_leak() {
+    passes(&mock(Fault::FillingPool), 3, "resources/many-teams", &[]);
+}
+
+#[test]
 fn names_are_distinct() {
     let names = names();
     assert_eq!(std::collections::HashSet::<_>::from_iter(&names).len(), names.len());

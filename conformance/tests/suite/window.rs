@@ -4,7 +4,10 @@
 
 use std::{
     ptr::{self, NonNull},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -61,7 +64,11 @@ impl MockWindow {
         if fault == Fault::LeakedDescriptor {
             std::mem::forget(std::fs::File::open("/dev/null"));
         }
-        if fault == Fault::LeakedMemory {
+        static POOLED: AtomicUsize = AtomicUsize::new(0);
+        // It fills in the fourth wave of `resources/many-teams` on three ranks.
+        let is_pooled =
+            fault == Fault::FillingPool && POOLED.fetch_add(exposure.bytes, Relaxed) < 68 << 20;
+        if fault == Fault::LeakedMemory || is_pooled {
             std::hint::black_box(vec![1_u8; exposure.bytes].leak());
         }
         let links = exposure.members.ranks.iter().map(|&rank| links[rank].clone()).collect();
