@@ -137,13 +137,15 @@ fn require_no_leak(
         let held: Vec<_> = footprints.iter().map(measure).collect();
         held.windows(2).all(|pair| pair[1] > pair[0] + allowed).then_some(held)
     };
-    let flag = |what, held: Option<Vec<usize>>| {
-        if let Some(held) = held {
-            t.flag(format_args!("{what} grew with every {each} {things}: {held:?}"));
-        }
+    let flag = |what, held: Vec<usize>| {
+        t.flag(format_args!("{what} grew over waves of {each} {things}: {held:?}"));
     };
-    flag("descriptors", steady_growth(|held| held.descriptors, each / 8));
-    flag("mappings", steady_growth(|held| held.mappings, each / 8 + 4));
+    if let Some(held) = steady_growth(|held| held.descriptors, each / 8) {
+        flag("descriptors", held);
+    }
+    if let Some(held) = steady_growth(|held| held.mappings, each / 8 + 4) {
+        flag("mappings", held);
+    }
 
     // Pools and heaps may grow for a few waves too, but then they stop.
     let allowed = each * len / 8 + (2 << 20);
@@ -151,8 +153,8 @@ fn require_no_leak(
     if t.allreduce_one(suspect.is_some(), Or)? {
         let later: Vec<_> = repeat(CONFIRMING_WAVES)?.iter().map(|held| held.memory).collect();
         let limit = footprints[WAVES - 1].memory + allowed * CONFIRMING_WAVES / 2;
-        if later.last().is_none_or(|&last| last > limit) {
-            flag("resident bytes", suspect.map(|held| [held, later].concat()));
+        if let Some(held) = suspect.filter(|_| later.last().is_none_or(|&last| last > limit)) {
+            flag("resident bytes", [held, later].concat());
         }
     }
     Ok(())
